@@ -1,0 +1,1 @@
+"""The ``gammapy-nn`` command: parse, call, print."""

@@ -1,0 +1,1 @@
+"""Mock cubes, observations and air showers."""

@@ -1,0 +1,1 @@
+"""Small helpers shared by every package: seeds, devices, threads and safe writes."""

@@ -1,0 +1,51 @@
+import os
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pytest  # noqa: E402
+from astropy.utils import data, iers  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+iers.conf.auto_download = False
+data.conf.allow_internet = False
+
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def _public_folder(name):
+    root = os.environ.get("GAMMAPY_DATA")
+    folder = root and (Path(root).parent / name if name else Path(root))
+    if folder and folder.is_dir():
+        return folder
+    reason = f"needs {name or 'the data'} at or beside $GAMMAPY_DATA"
+    if os.environ.get("GAMMAPY_NN_REQUIRE_DATA"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def gammapy_data():
+    """gammapy's public data."""
+    return _public_folder("")
+
+
+@pytest.fixture(scope="session")
+def events_data():
+    """Public event-level files, in ``events`` beside $GAMMAPY_DATA."""
+    return _public_folder("events")
+
+
+@pytest.fixture(scope="session")
+def cases_data():
+    """The separation paper's mock cubes, in ``cases`` beside $GAMMAPY_DATA."""
+    return _public_folder("cases")
