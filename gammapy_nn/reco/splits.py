@@ -1,0 +1,96 @@
+"""Splits that keep the events of a shower together, since simulations reuse each shower."""
+
+from collections.abc import Sequence
+
+import astropy.units as u
+import numpy as np
+import pandas as pd
+from astropy.table import Table
+
+from ..utils.seeds import RandomState, make_rng
+from .columns import require, unit_of, values
+
+
+def has_ids(events: Table) -> bool:
+    """Whether the showers of ``events`` can be recognised in another table."""
+    return "event_id" in events.colnames or "shower_id" in events.colnames
+
+
+def hash_columns(*columns: np.ndarray) -> np.ndarray:
+    """One 64-bit number for each row, whatever the width and byte order of integer columns."""
+    mixed = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        column = np.asarray(column)
+        if column.dtype.kind in "SUO":
+            bits = pd.util.hash_array(column.astype(str).astype(object))
+        elif column.dtype.kind == "f":
+            whole = (column == np.floor(column)) & (np.abs(column) <= 2.0**53)
+            integers = np.where(whole, column, 0).astype(np.int64)
+            bits = np.where(whole, integers, column.astype(float).view(np.int64)).view(np.uint64)
+        else:
+            bits = column.astype(np.uint64)
+        # SplitMix64, spelt out because model files store the result.
+        mixed = mixed + bits + np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def _truth(events: Table, name: str, unit: u.UnitBase) -> np.ndarray:
+    if name not in events.colnames:
+        return np.full(len(events), np.nan)
+    with np.errstate(over="ignore"):
+        return values(events, name, unit_of(events, name) and unit).astype(np.float32)
+
+
+def shower_ids(events: Table) -> np.ndarray:
+    """A 64-bit number for each event, shared by the events of one air shower.
+
+    The first of these rules that applies decides:
+
+    1. A column ``shower_id`` numbers the showers of each ``obs_id``.
+    2. Without ``event_id``, each row is a shower.
+    3. Events with the same ``true_energy`` and ``true_h_first_int`` are one shower.
+    4. Events with the same ``obs_id`` and ``true_energy`` are one shower.
+    5. Each event is a shower, as in real data.
+    """
+    require(events, [])
+    if not has_ids(events):
+        return hash_columns(np.arange(len(events)))
+    run = events["obs_id"] if "obs_id" in events.colnames else np.zeros(len(events), dtype=int)
+    if "shower_id" in events.colnames:
+        return hash_columns(run, events["shower_id"])
+    energy = _truth(events, "true_energy", u.TeV)
+    height = _truth(events, "true_h_first_int", u.m)
+    simulated = np.where(height > 0, hash_columns(height, energy), hash_columns(run, energy))
+    return np.where(energy > 0, simulated, hash_columns(run, events["event_id"]))
+
+
+def _shuffled_ranks(events: Table, random_state: RandomState) -> tuple[np.ndarray, int]:
+    showers, index = np.unique(shower_ids(events), return_inverse=True)
+    return make_rng(random_state).permutation(len(showers))[index], len(showers)
+
+
+def shower_folds(events: Table, n_folds: int = 5, random_state: RandomState = 0) -> np.ndarray:
+    """The fold of each event, from 0 to ``n_folds - 1``. Folds hold equally many showers."""
+    if n_folds < 2:
+        raise ValueError(f"n_folds must be at least 2, not {n_folds}")
+    ranks, n_showers = _shuffled_ranks(events, random_state)
+    if n_showers < n_folds:
+        raise ValueError(
+            f"The {len(events)} events come from {n_showers} showers, too few for {n_folds} folds. "
+            "Add events, or tell the showers apart with a column 'shower_id'."
+        )
+    return ranks % n_folds
+
+
+def split_events(
+    events: Table, fractions: Sequence[float] = (0.5, 0.5), random_state: RandomState = 0
+) -> list[Table]:
+    """Tables that share no shower, with the given ``fractions`` of the showers."""
+    if min(fractions) <= 0 or not np.isclose(sum(fractions), 1):
+        raise ValueError(f"The fractions must be positive and sum to 1: {list(fractions)}")
+    ranks, n_showers = _shuffled_ranks(events, random_state)
+    part = np.searchsorted(np.cumsum(fractions[:-1]) * n_showers, ranks + 0.5)
+    return [events[part == index] for index in range(len(fractions))]
