@@ -1,0 +1,123 @@
+"""Cuts on the gamma score, one for each bin."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from astropy.table import Table
+from numpy.typing import ArrayLike
+
+from ..columns import event_weights, values
+from ..splits import shower_ids
+from .binning import Binning
+from .roc import cuts_keeping
+from .sample import Sample, effective_counts
+
+RULES = ("best-q", "efficiency")
+
+#: A search for the best Q keeps this many times the hadrons that a Q factor needs, so that
+#: other events still have enough when they fluctuate down.
+SEARCH_MARGIN = 2
+
+
+class ScoreCuts:
+    """A lower limit on the score in each bin.
+
+    Parameters
+    ----------
+    cuts : float or array-like
+        One for all bins, or one for each. NaN lets no event of its bin pass.
+    binning : `Binning` or dict, optional
+        Default is one bin.
+    """
+
+    def __init__(self, cuts: ArrayLike, binning: Binning | Mapping[str, Any] | None = None) -> None:
+        self.binning = Binning(binning)
+        self.cuts = per_bin(cuts, self.binning, "cuts")
+
+    def __repr__(self) -> str:
+        return f"ScoreCuts({self.cuts.tolist()}, {self.binning})"
+
+    @classmethod
+    def optimize(
+        cls,
+        gammas: Table,
+        hadrons: Table,
+        binning: Binning | Mapping[str, Any] | None = None,
+        rule: str = "best-q",
+        gamma_efficiency: ArrayLike = 0.5,
+        min_hadrons: float = 10,
+        score: str = "gh_score",
+    ) -> Self:
+        """Choose the cuts. Their efficiencies on these same events are too good to quote.
+
+        The parameters are those of `ClassifierEvaluation`. A bin with too few events gets NaN.
+        """
+        binning = Binning(binning)
+        shares = checked_rule(rule, gamma_efficiency, min_hadrons, binning)
+        signal, gamma_rows = binned_sample("gammas", gammas, binning, score)
+        background, hadron_rows = binned_sample("hadrons", hadrons, binning, score)
+        cuts = [
+            choose_cut(signal[g], background[h], rule, share, min_hadrons)
+            for g, h, share in zip(gamma_rows, hadron_rows, shares, strict=True)
+        ]
+        return cls(cuts, binning)
+
+    def passes(self, events: Table, score: str = "gh_score") -> np.ndarray:
+        """Whether each event has ``score >= cut``. False outside the bins and for NaN."""
+        return values(events, score) >= np.append(self.cuts, np.nan)[self.binning.index(events)]
+
+    def to_table(self) -> Table:
+        """The bins and their ``cut``."""
+        table = self.binning.to_table()
+        table["cut"] = self.cuts
+        return table
+
+
+def per_bin(numbers: ArrayLike, binning: Binning, name: str) -> np.ndarray:
+    """One number for each bin, from as many or from one."""
+    array = np.asarray(numbers, dtype=float).ravel()
+    if len(array) not in (1, len(binning)):
+        raise ValueError(f"{name} has {len(array)} values for {len(binning)} bins")
+    return np.array(np.broadcast_to(array, len(binning)))
+
+
+def checked_rule(
+    rule: str, gamma_efficiency: ArrayLike, min_hadrons: float, binning: Binning
+) -> np.ndarray:
+    """The gamma efficiency of each bin, once the settings of a cut search are checked."""
+    if rule not in RULES:
+        raise ValueError(f"Unknown rule {rule!r}: use {' or '.join(map(repr, RULES))}")
+    if not 1 <= min_hadrons < np.inf:
+        raise ValueError(f"min_hadrons must be at least 1, not {min_hadrons}")
+    shares = per_bin(gamma_efficiency, binning, "gamma_efficiency")
+    if np.any((shares < 0) | (shares > 1)):
+        raise ValueError(f"gamma_efficiency is a fraction from 0 to 1, not {gamma_efficiency}")
+    return shares
+
+
+def binned_sample(
+    name: str, events: Table, binning: Binning, score: str
+) -> tuple[Sample, list[np.ndarray]]:
+    """The events with a score, and which of those lie in each bin."""
+    scores = values(events, score)
+    sample = Sample.from_arrays(name, scores, event_weights(events), shower_ids(events))
+    return sample, binning.rows(binning.index(events)[~np.isnan(scores)])
+
+
+def choose_cut(
+    gammas: Sample, hadrons: Sample, rule: str, efficiency: float, min_hadrons: float
+) -> float:
+    """The cut that keeps ``efficiency`` of the gammas, or the best Q among those and looser."""
+    if gammas.weight.sum() == 0 or np.isnan(efficiency):
+        return np.nan
+    tightest = cuts_keeping(gammas, efficiency)[0]
+    if rule == "efficiency":
+        return tightest
+    cuts = np.unique(np.append(gammas.score, hadrons.score))
+    cuts = cuts[cuts <= tightest]
+    left = hadrons.above(cuts)
+    allowed = effective_counts(left, hadrons.above(cuts, 2)) >= SEARCH_MARGIN * min_hadrons
+    if not allowed.any():
+        return np.nan
+    return cuts[allowed][np.argmax(gammas.above(cuts[allowed]) / np.sqrt(left[allowed]))]
