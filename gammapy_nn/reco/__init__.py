@@ -14,6 +14,14 @@ if _missing:
 
 _MODULES = {
     "GammaHadronClassifier": ".classifier",
+    "EventFile": ".io",
+    "read_events": ".io",
+    "read_run_info": ".io",
+    "telescope_columns": ".io",
+    "apply_models": ".apply",
+    "apply_to_file": ".apply",
+    "cross_validate": ".training",
+    "train_from_config": ".training",
     "Model": ".model",
     "read_model": ".model",
     "shower_folds": ".splits",

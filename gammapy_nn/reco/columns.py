@@ -26,6 +26,15 @@ PREDICTIONS = {
 }
 
 
+def find_column(events: Table, name: str) -> str:
+    """``name`` as the table spells it, if the table has it once in another letter case."""
+    require(events, [])
+    if name in events.colnames:
+        return name
+    matches = [own for own in events.colnames if own.lower() == name.lower()]
+    return matches[0] if len(matches) == 1 else name
+
+
 def require(events: Table, names: Iterable[str]) -> None:
     """Raise an error that names each of ``names`` that ``events`` lacks."""
     if not isinstance(events, Table):
@@ -45,6 +54,17 @@ def unit_of(events: Table, name: str) -> u.UnitBase | None:
     return None if unit is None or unit == u.one else unit
 
 
+def _not_numbers(column: Column) -> str:
+    if getattr(column, "dtype", np.dtype("O")).kind not in "SU":
+        return "objects"
+    for row, cell in enumerate(column.ravel().tolist()):
+        try:
+            float(cell or 0)
+        except ValueError:
+            return f"text, such as {cell!r} in row {row}"
+    return "text"
+
+
 def values(events: Table, name: str, unit: u.UnitBase | str | None = None) -> np.ndarray:
     """A column as float64 in ``unit`` (None: a plain number), with NaN where it is masked.
 
@@ -58,8 +78,7 @@ def values(events: Table, name: str, unit: u.UnitBase | str | None = None) -> np
         )
     column = events[name]
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
-        kind = "text" if getattr(column, "dtype", np.dtype("O")).kind in "SU" else "objects"
-        raise ValueError(f"The column {name!r} holds {kind}, not numbers")
+        raise ValueError(f"The column {name!r} holds {_not_numbers(column)}, not numbers")
     array = np.asarray(column.unmasked if isinstance(column, Masked) else column, dtype=float)
     if np.any(getattr(column, "mask", False)):
         array = np.where(column.mask, np.nan, array)  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from .columns import PREDICTIONS, require, unit_of, values
+from .columns import PREDICTIONS, find_column, require, unit_of, values
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,12 @@ def zenith_angle(events: Table) -> u.Quantity:
         raise ValueError(f"The events give no zenith angle: add one of {', '.join(ZENITH_COLUMNS)}")
     angle = values(events, name, u.deg)
     return (90 - angle if name == "pointing_alt" else angle) * u.deg
+
+
+def _spelt(events: Table, names: list[str]) -> list[str]:
+    """``names`` in the table's letter case. One feature never stands in for another."""
+    found = [find_column(events, name) for name in names]
+    return [name if own in names else own for name, own in zip(names, found, strict=True)]
 
 
 def _cos_zenith(events: Table) -> np.ndarray:
@@ -134,12 +140,13 @@ class Features:
             if names.count(name) > 1:
                 raise ValueError(f"The feature {name!r} is named twice")
         for table in tables:
-            require(table, names)
+            require(table, _spelt(table, names))
             if len(table) == 0:
                 raise ValueError("The training set is empty")
         first = tables[0]
-        units = [str(unit_of(first, name) or "TeV" * (name in _ENERGIES)) for name in names]
-        widths = [int(np.prod(first[name].shape[1:])) for name in names]
+        own = _spelt(first, names)
+        units = [str(unit_of(first, name) or "TeV" * (name in _ENERGIES)) for name in own]
+        widths = [int(np.prod(first[name].shape[1:])) for name in own]
         bare = cls(names, units, widths, [], ZenithRange())
         matrices, valids = zip(*(bare.matrix(table) for table in tables), strict=True)
         for matrix, valid in zip(matrices, valids, strict=True):
@@ -175,10 +182,11 @@ class Features:
         valid : array of bool
             False where a value is masked or not finite, or the zenith angle is out of range.
         """
-        require(events, self.names)
+        names = _spelt(events, self.names)
+        require(events, names)
         matrix = np.empty((sum(self.widths), len(events)), dtype=np.float32)
         start = 0
-        for name, unit, width in zip(self.names, self.units, self.widths, strict=True):
+        for name, unit, width in zip(names, self.units, self.widths, strict=True):
             column = values(events, name, u.Unit(unit, parse_strict="silent") if unit else None)
             if (found := int(np.prod(column.shape[1:]))) != width:
                 raise ValueError(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .io import Chunk
 
 #: The packages of ``reco`` that hold models. Each is also a ``task`` of ``gammapy-nn train``.
-TASKS = ("energy", "stereo", "classifier", "images")
+TASKS = ("energy", "stereo", "classifier", "images", "water")
 _LIBRARIES = ("numpy", "astropy", "scikit-learn", "lightgbm", "torch", "ctapipe")
 
 

@@ -1,0 +1,142 @@
+"""Trained models applied to a table, or to a file a chunk at a time."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from astropy.table import Table
+
+from ..utils.files import PathLike, atomic_path, check_writable, existing_file
+from .columns import PREDICTIONS, with_columns
+from .io import Chunk, EventFile
+from .io.writers import Predicted, write_dl2, write_fits
+from .model import Model, read_model
+
+Models = Model | PathLike | Sequence[Model | PathLike]
+_WRITERS = {".h5": write_dl2, ".hdf5": write_dl2, ".fits": write_fits, ".fit": write_fits}
+
+
+def _listed(models: Models) -> list[Model | PathLike]:
+    listed = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
+    if not listed:
+        raise ValueError("No model is given")
+    return listed
+
+
+def _loaded(models: Models) -> list[Model]:
+    return [model if isinstance(model, Model) else read_model(model) for model in _listed(models)]
+
+
+def _run(models: list[Model], events: Table, predict: Callable[[Model, Table], Table]) -> Predicted:
+    seen = np.zeros(len(events), dtype=bool)
+    if "in_training" in events.colnames:
+        seen |= np.asarray(events["in_training"], dtype=bool)
+    names = []
+    for model in models:
+        seen |= model.trained_on(events)
+        predictions = predict(model, events)
+        names += predictions.colnames
+        events = with_columns(events, predictions)
+    events["in_training"] = seen
+    return events, [*names, "in_training"]
+
+
+def apply_models(models: Models, events: Table) -> Table:
+    """The events with the predictions of ``models``.
+
+    Parameters
+    ----------
+    models : model, path, or list of them
+        They run in order. Each sees the columns of those before it, and replaces their predictions
+        of the same kind.
+    events : `~astropy.table.Table`
+        Left as it is.
+
+    Returns
+    -------
+    events : `~astropy.table.Table`
+        Also has ``in_training``: whether the event's shower trained one of the models.
+    """
+    return _run(_loaded(models), events, lambda model, table: model.predict(table))[0]
+
+
+def _predict_chunk(models: list[Model], chunk: Chunk) -> Predicted:
+    try:
+        return _run(models, chunk.events, lambda m, e: m.predict_chunk(replace(chunk, events=e)))
+    except ValueError as error:
+        raise ValueError(f"{chunk.file.path}: {error}") from error
+
+
+def check_output(path: PathLike, inputs: Sequence[PathLike], overwrite: bool) -> Path:
+    """The expanded ``path``, if it may be written and is none of ``inputs``."""
+    path = check_writable(path, overwrite=True)
+    if path.exists() and any(path.samefile(existing_file(other)) for other in inputs):
+        raise ValueError(
+            f"{path} is an input, and inputs are never changed. Choose another output."
+        )
+    return check_writable(path, overwrite)
+
+
+def apply_to_file(
+    models: Models,
+    path: PathLike,
+    output: PathLike,
+    columns: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
+    key: str | None = None,
+    chunk_size: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, int]:
+    """Apply ``models`` to a file, a chunk at a time.
+
+    Parameters
+    ----------
+    models : model, path, or list of them
+        As for `apply_models`.
+    path : str or `~pathlib.Path`
+        The events. The file is not changed.
+    output : str or `~pathlib.Path`
+        ``*.h5`` for a copy of a ctapipe file with DL2 tables added, or ``*.fits`` for a flat table.
+    columns, units, key : optional
+        As for `~gammapy_nn.reco.EventFile`.
+    chunk_size : int, optional
+        The most events in memory at once. Default is what the models ask for.
+    overwrite : bool, optional
+        Whether to replace an existing output. Default is False.
+
+    Returns
+    -------
+    counts : dict
+        The number of ``events``, and of those for which each flag and ``in_training`` is True.
+    """
+    write = _WRITERS.get(Path(output).suffix.lower())
+    if write is None:
+        raise ValueError(f"The output {output} must end in .h5 (ctapipe DL2) or .fits (a table)")
+    stored = [model for model in _listed(models) if not isinstance(model, Model)]
+    output = check_output(output, [path, *stored], overwrite)
+    loaded = _loaded(models)
+    size = min(model.chunk_size for model in loaded) if chunk_size is None else chunk_size
+    counts: Counter[str] = Counter()
+
+    def predicted(file: EventFile) -> Iterator[Predicted]:
+        for chunk in file.chunks(size):
+            events, names = _predict_chunk(loaded, chunk)
+            counts["events"] += len(events)
+            for flag in (*PREDICTIONS, "in_training"):
+                if flag in names:
+                    counts[flag] += int(np.sum(events[flag]))
+            yield events, names
+
+    with EventFile(path, columns, units, key) as file:
+        if write is write_dl2 and file.loader is None:
+            raise ValueError(
+                f"{file.path} is a plain table, without the telescopes that ctapipe's DL2 format "
+                "needs. Name an output that ends in .fits."
+            )
+        provenance = [{"model": type(model).__name__, **(model.versions or {})} for model in loaded]
+        with atomic_path(output, overwrite) as partial:
+            write(partial, file, predicted(file), provenance)
+    return dict(counts)

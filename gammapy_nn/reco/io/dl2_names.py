@@ -1,0 +1,69 @@
+"""Where ctapipe's DL2 format keeps each prediction."""
+
+from typing import NamedTuple
+
+SUBARRAY_DL2 = "/dl2/event/subarray"
+#: Our own table in a DL2 file: whether each event's shower trained one of the models.
+TRAINING_TABLE = "/gammapy_nn/event"
+#: The version of what ``apply`` adds to a DL2 file, and of its FITS table.
+DL2_VERSION = 1
+
+
+class DL2Group(NamedTuple):
+    """One kind of result.
+
+    ``folders`` are its groups in the file, the current one first. ``fields`` maps our columns, with
+    the flag last, to ctapipe's field and unit. ``container`` is ctapipe's class for it.
+    """
+
+    folders: tuple[str, ...]
+    prefix: str
+    container: str
+    fields: dict[str, tuple[str, str | None]]
+
+    @property
+    def flag(self) -> str:
+        """Our column that says which rows are valid."""
+        return list(self.fields)[-1]
+
+
+DL2_GROUPS = (
+    DL2Group(
+        ("energy",),
+        "NNEnergy",
+        "ReconstructedEnergyContainer",
+        {
+            "reco_energy": ("energy", "TeV"),
+            "reco_energy_err": ("energy_uncert", "TeV"),
+            "energy_is_valid": ("is_valid", None),
+        },
+    ),
+    DL2Group(
+        ("geometry",),
+        "NNGeometry",
+        "ReconstructedGeometryContainer",
+        {
+            "reco_alt": ("alt", "deg"),
+            "reco_az": ("az", "deg"),
+            "reco_core_x": ("core_x", "m"),
+            "reco_core_y": ("core_y", "m"),
+            "reco_h_max": ("h_max", "m"),
+            "direction_is_valid": ("is_valid", None),
+        },
+    ),
+    DL2Group(
+        ("particle_type", "classification"),
+        "NNClassifier",
+        "ParticleClassificationContainer",
+        {"gh_score": ("prediction", None), "gh_is_valid": ("is_valid", None)},
+    ),
+)
+
+
+def check_version(version: int) -> None:
+    """Refuse predictions that a later release wrote."""
+    if version > DL2_VERSION:
+        raise ValueError(
+            f"its DL2 format version {version} is newer than the version {DL2_VERSION} that this "
+            "gammapy_nn reads. Upgrade gammapy_nn."
+        )

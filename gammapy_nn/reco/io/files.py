@@ -1,0 +1,285 @@
+"""One way to open every kind of event file."""
+
+import filecmp
+import glob
+import gzip
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import astropy.units as u
+import h5py
+import numpy as np
+from astropy.table import Table, vstack
+
+from ...utils.files import PathLike, existing_file, expand
+from ..columns import PREDICTIONS, find_column, require, unit_of, values
+from ..features import ZENITH_COLUMNS
+from .dl2_names import check_version
+from .flat import FitsSource, Hdf5Source, ParquetSource, TextSource
+from .run_info import RunInfo
+
+_CHUNK_BYTES = 2**26
+_EVENTIO, _ZSTD, _GZIP = b"\x37\x8a\x1f\xd4", b"\x28\xb5\x2f\xfd", b"\x1f\x8b"
+#: Columns that have a meaning here. They are recognised in any letter case.
+_STANDARD = (
+    *("obs_id", "event_id", "shower_id", "weight", "pointing_az", *ZENITH_COLUMNS),
+    *("true_energy", "true_alt", "true_az", "true_h_first_int", "true_shower_primary_id"),
+    *PREDICTIONS,
+    *(name for names in PREDICTIONS.values() for name in names),
+)
+
+
+class _Source(Protocol):
+    info: RunInfo
+    row_bytes: int
+
+    def __len__(self) -> int: ...
+    def read(self, start: int, stop: int) -> Table: ...
+
+
+def _open_source(path: Path, key: str | None, stack: ExitStack) -> _Source:
+    """The reader for the file's content, whatever its name."""
+    with path.open("rb") as stream:
+        magic = stream.read(6)
+    if magic.startswith(_GZIP):
+        with gzip.open(path) as unpacked:
+            magic = unpacked.read(6)
+    if magic == b"SIMPLE":
+        return FitsSource(path, key, stack)
+    if magic.startswith(b"PAR1"):
+        return ParquetSource(path, stack)
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as h5:
+            by_ctapipe = "dl1/event/subarray/trigger" in h5
+            check_version(h5["gammapy_nn"].attrs["version"] if "gammapy_nn" in h5 else 0)
+        if key is not None or not by_ctapipe:
+            return Hdf5Source(path, key, stack)
+    elif not magic.startswith((_EVENTIO, _ZSTD)):
+        return TextSource(path)
+    from .dl1 import CtapipeSource
+
+    return CtapipeSource(path, stack)
+
+
+@dataclass
+class Chunk:
+    """The events ``start`` to ``stop`` of an open ``file``."""
+
+    events: Table
+    start: int
+    stop: int
+    file: "EventFile"
+
+
+class EventFile:
+    """An open file of events, to read a chunk at a time. Use it in a ``with`` block.
+
+    Parameters
+    ----------
+    path : str or `~pathlib.Path`
+        A ctapipe DL1 or DL2 file, a sim_telarray file, or a table with a row for each event in
+        FITS, ECSV, CSV, HDF5 or Parquet.
+    columns : dict, optional
+        The file's name for each of ours, such as ``{"true_energy": "mc_energy"}``.
+    units : dict, optional
+        Units by our names, such as ``{"true_energy": "GeV"}``, for columns that the file gives none.
+    key : str, optional
+        The table to read, if a FITS or HDF5 file holds several.
+
+    Attributes
+    ----------
+    info : `RunInfo`
+        Thrown showers, observation blocks and site.
+    loader : `ctapipe.io.TableLoader` or None
+        For ctapipe and sim_telarray files, access to all else in them.
+    subarray : `ctapipe.instrument.SubarrayDescription` or None
+        Their telescopes.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        columns: Mapping[str, str] | None = None,
+        units: Mapping[str, str | u.UnitBase] | None = None,
+        key: str | None = None,
+    ) -> None:
+        self.path = existing_file(path)
+        self._names = dict(columns or {})
+        self._units = {name: u.Unit(unit) for name, unit in (units or {}).items()}
+        with ExitStack() as stack, self._naming_errors():
+            self._source = _open_source(self.path, key, stack)
+            self._stack = stack.pop_all()
+        self.info = self._source.info
+        self.loader: Any = getattr(self._source, "loader", None)
+        self.subarray: Any = getattr(self.loader, "subarray", None)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the file."""
+        self._stack.close()
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (PermissionError, MemoryError):
+            raise
+        except UnicodeError as error:
+            raise ValueError(
+                f"Cannot read {self.path}: it is not FITS, HDF5, Parquet, sim_telarray or text in "
+                "UTF-8"
+            ) from error
+        except Exception as error:  # each library has its own classes for a damaged file
+            raise ValueError(f"Cannot read {self.path}: {error}") from error
+
+    def read(self, start: int = 0, stop: int | None = None) -> Table:
+        """The events ``start`` to ``stop``, counted as in a slice. Default is all."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        with self._naming_errors():
+            events = self._source.read(start, max(start, stop))
+            self._rename(events)
+            self._attach_units(events)
+        events.meta.update(self.info.site_keywords())
+        return events
+
+    def chunks(self, size: int = 100_000) -> Iterator[Chunk]:
+        """All events in order: at most ``size`` at a time, and fewer if rows are very wide.
+
+        An empty file gives one empty chunk.
+        """
+        if size < 1:
+            raise ValueError(f"The chunk size must be at least 1, not {size}")
+        size = min(size, max(1, _CHUNK_BYTES // max(self._source.row_bytes, 1)))
+        for start in range(0, max(len(self), 1), size):
+            stop = min(start + size, len(self))
+            yield Chunk(self.read(start, stop), start, stop, self)
+
+    def _rename(self, events: Table) -> None:
+        names = {ours: find_column(events, theirs) for ours, theirs in self._names.items()}
+        require(events, names.values())
+        for ours in _STANDARD:
+            theirs = find_column(events, ours)
+            if theirs != ours and theirs not in names.values():
+                names.setdefault(ours, theirs)
+        moved = {ours: events[theirs] for ours, theirs in names.items()}
+        events.remove_columns(list({*names, *names.values()} & set(events.colnames)))
+        for ours, column in moved.items():
+            events[ours] = column
+
+    def _attach_units(self, events: Table) -> None:
+        for name, unit in self._units.items():
+            name = find_column(events, name)
+            found = unit_of(events, name)
+            if found is None:
+                events[name].unit = unit
+            elif not found.is_equivalent(unit):
+                raise ValueError(f"the column {name!r} has the unit {found}, not {unit}")
+
+
+def unique_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    """The files that ``paths`` name, with wildcards expanded. None may come twice, even as a copy."""
+    files: list[Path] = []
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        matches = [] if expand(path).exists() else sorted(glob.glob(str(expand(path))))
+        files += [existing_file(match) for match in matches or [os.fspath(path)]]
+    if not files:
+        raise ValueError("No event file is given")
+    by_size: dict[int, list[Path]] = {}
+    for file in files:
+        for other in by_size.setdefault(file.stat().st_size, []):
+            if file.samefile(other):
+                raise ValueError(f"The file {file} is given twice")
+            if filecmp.cmp(file, other, shallow=False):
+                raise ValueError(f"The same file is given twice: {file} is a copy of {other}")
+        by_size[file.stat().st_size].append(file)
+    return files
+
+
+def _widen(events: Table, tel_ids: np.ndarray) -> None:
+    """Give the telescope columns a place for each of ``tel_ids``."""
+    own = np.asarray(events["tel_id"][0])
+    if np.array_equal(own, tel_ids):
+        return
+    for name in events.colnames:
+        if name.startswith("tel_") and events[name].shape[1:] == own.shape:
+            wide = np.full((len(events), len(tel_ids)), np.nan, np.result_type(events[name], "f4"))
+            unit = unit_of(events, name)
+            wide[:, np.searchsorted(tel_ids, own)] = values(events, name, unit)
+            events[name] = wide
+            events[name].unit = unit
+    events["tel_id"] = np.tile(tel_ids, (len(events), 1))
+
+
+def _stack(parts: dict[Path, Table]) -> Table:
+    """The tables one below the other, in the first one's units. They need the same columns."""
+    parts = {path: table for path, table in parts.items() if len(table)} or parts
+    (first_path, first), *others = parts.items()
+    if not others:
+        return first
+    if all("tel_id" in table.colnames and table["tel_id"].ndim == 2 for table in parts.values()):
+        tel_ids = np.unique(
+            np.concatenate([table["tel_id"][:1].ravel() for table in parts.values()])
+        )
+        for table in parts.values():
+            _widen(table, np.asarray(tel_ids))
+            table.remove_columns({"tels_with_trigger"} & set(table.colnames))
+    for path, table in others:
+        try:
+            for name in first.colnames:
+                if (theirs := find_column(table, name)) not in first.colnames:
+                    table.rename_column(theirs, name)
+                unit = unit_of(first, name)
+                if unit_of(table, name) != unit:
+                    table[name] = values(table, name, unit)
+                    table[name].unit = unit
+                if {first[name].info.dtype, table[name].info.dtype} == {
+                    np.dtype("i8"),
+                    np.dtype("u8"),
+                }:
+                    table[name] = table[name].astype(first[name].dtype)  # NumPy would take floats
+            if extra := [name for name in table.colnames if name not in first.colnames]:
+                raise ValueError(f"Only it has the column {', '.join(map(repr, extra))}")
+        except ValueError as error:
+            raise ValueError(f"{path} does not match {first_path}. {error}") from error
+        table.meta.clear()
+    return vstack(list(parts.values()), join_type="exact", metadata_conflicts="silent")
+
+
+def read_events(
+    paths: PathLike | Iterable[PathLike],
+    columns: Mapping[str, str] | None = None,
+    units: Mapping[str, str | u.UnitBase] | None = None,
+    key: str | None = None,
+) -> Table:
+    """Read files into one table with a row for each event, in the order given.
+
+    Parameters
+    ----------
+    paths : path or list of paths
+        The files. Wildcards are expanded.
+    columns, units, key : optional
+        As for `EventFile`.
+    """
+    parts = {}
+    for path in unique_files(paths):
+        with EventFile(path, columns, units, key) as file:
+            parts[path] = file.read()
+    return _stack(parts)
+
+
+def read_run_info(path: PathLike, key: str | None = None) -> RunInfo:
+    """The thrown showers, observation blocks and site of an event file."""
+    with EventFile(path, key=key) as file:
+        return file.info

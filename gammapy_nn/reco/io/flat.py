@@ -1,0 +1,230 @@
+"""Tables with a row for each event, read a range of rows at a time.
+
+astropy's readers take whole files, so each range is handed to them as a small file in memory. Units,
+masks and times then come out as they would for the whole.
+"""
+
+import io
+from contextlib import ExitStack
+from pathlib import Path
+
+import astropy.units as u
+import h5py
+import numpy as np
+from astropy.io import fits
+from astropy.table import Column, MaskedColumn, Table
+
+from ...utils.config import suggest
+from .dl2_names import check_version
+from .run_info import EXTENSIONS, RunInfo
+from .text import read_text_table
+
+FITS_BLOCK = 2880
+_ASTROPY_META = ".__table_column_meta__"
+
+
+def _choose(names: list[str], key: str | None) -> str:
+    """The table that ``key`` names; without one, the only table or the one called ``events``."""
+    by_case = {name.strip("/").lower(): name for name in names}
+    if key is not None:
+        if key.strip("/").lower() not in by_case:
+            raise ValueError(f"it has no table {key!r} ({suggest(key, names)})")
+        return key if key in names else by_case[key.strip("/").lower()]
+    if not names:
+        raise ValueError("it holds no table")
+    if len(names) > 1 and "events" not in by_case:
+        raise ValueError(f"it holds several tables: {', '.join(names)}. Choose one with 'key'.")
+    return by_case.get("events", names[0])
+
+
+class TextSource:
+    """CSV or ECSV, which is read whole."""
+
+    row_bytes = 1
+
+    def __init__(self, path: Path) -> None:
+        self._table = read_text_table(path)
+        self.info = RunInfo()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def read(self, start: int, stop: int) -> Table:
+        """The rows ``start`` to ``stop``."""
+        return self._table[start:stop].copy()
+
+
+class FitsSource:
+    """A table of a FITS file."""
+
+    def __init__(self, path: Path, key: str | None, stack: ExitStack) -> None:
+        hdus = stack.enter_context(fits.open(path, memmap=False))
+        found = {
+            hdu.name or str(index): index
+            for index, hdu in enumerate(hdus)
+            if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)
+            and (key is not None or hdu.name not in EXTENSIONS.values())
+        }
+        self._hdu = hdus[found[_choose(list(found), key)]]
+        check_version(self._hdu.header.get("NNFORMAT", 0))
+        self.info = RunInfo.from_hdus(hdus, self._hdu.header)
+        self.row_bytes = self._hdu.header["NAXIS1"]
+
+    def __len__(self) -> int:
+        return self._hdu.header["NAXIS2"]
+
+    def read(self, start: int, stop: int) -> Table:
+        """The rows ``start`` to ``stop``."""
+        header = self._hdu.header.copy()
+        header["NAXIS2"] = stop - start
+        place = self._hdu.fileinfo()
+        place["file"].seek(place["datLoc"] + start * self.row_bytes)
+        data = place["file"].read((stop - start) * self.row_bytes)
+        if header["PCOUNT"]:  # the heap of variable-length columns
+            place["file"].seek(place["datLoc"] + header.pop("THEAP", len(self) * self.row_bytes))
+            data += place["file"].read(header["PCOUNT"])
+        if len(data) < (stop - start) * self.row_bytes:
+            raise ValueError("it ends in the middle of its table")
+        heads = (fits.PrimaryHDU().header.tostring() + header.tostring()).encode()
+        has_times = any(str(name).startswith("TCTYP") for name in header)
+        return Table.read(
+            io.BytesIO(b"".join([heads, data, bytes(-len(data) % FITS_BLOCK)])),
+            format="fits",
+            hdu=1,
+            mask_invalid=False,
+            unit_parse_strict="silent",
+            astropy_native=has_times,
+        )
+
+
+class Hdf5Source:
+    """A compound dataset, or a group with a dataset for each column."""
+
+    def __init__(self, path: Path, key: str | None, stack: ExitStack) -> None:
+        self._h5 = stack.enter_context(h5py.File(path, "r"))
+        names: set[str] = set()
+
+        def note(name: str, node: h5py.HLObject) -> None:
+            hidden = name.endswith(_ASTROPY_META) or "/_i_" in node.name
+            if isinstance(node, h5py.Dataset) and node.shape and not hidden:
+                names.add(node.name if node.dtype.names else node.parent.name)
+
+        self._h5.visititems(note)
+        self._node = self._h5[_choose(sorted(names), key)]
+        if "pandas_type" in self._node.attrs or "pandas_type" in self._node.parent.attrs:
+            raise ValueError("it is in pandas' own layout. Save the frame with to_parquet instead.")
+        self._columns = {"": self._node}
+        if isinstance(self._node, h5py.Group):
+            self._columns = {k: v for k, v in self._node.items() if getattr(v, "shape", None)}
+        lengths = {name: len(column) for name, column in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the columns of {self._node.name} differ in length: {lengths}")
+        self._length = max(lengths.values())
+        self._widths = {
+            name: max(map(len, column[:]), default=1)
+            for name, column in self._columns.items()
+            if column.dtype == object and h5py.check_string_dtype(column.dtype)
+        }
+        self.row_bytes = sum(c.nbytes for c in self._columns.values()) // max(self._length, 1)
+        self.info = RunInfo()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, start: int, stop: int) -> Table:
+        """The rows ``start`` to ``stop``."""
+        if isinstance(self._node, h5py.Dataset):
+            return self._read_compound(start, stop)
+        table = Table()
+        for name, column in self._columns.items():
+            dtype = f"S{self._widths[name]}" if name in self._widths else None
+            unit = _attribute(column, "unit") or _attribute(column, "units")
+            table[name] = Column(column[start:stop], dtype=dtype, unit=unit or None, copy=False)
+        return table
+
+    def _read_compound(self, start: int, stop: int) -> Table:
+        rows = self._node[start:stop]
+        if self._node.name + _ASTROPY_META in self._h5:
+            with h5py.File(io.BytesIO(), "w") as part:
+                part["events"] = rows
+                part["events" + _ASTROPY_META] = self._h5[self._node.name + _ASTROPY_META][:]
+                return Table.read(part, path="events", format="hdf5")
+        table = Table(rows, copy=False)
+        for index, name in enumerate(table.colnames):  # as ctapipe's table writer stores units
+            unit = _attribute(self._node, f"CTAFIELD_{index}_UNIT")
+            table[name].unit = unit or _attribute(self._node, f"{name}_UNIT") or None
+        return table
+
+
+def _attribute(node: h5py.HLObject, name: str) -> str:
+    value = node.attrs.get(name)
+    return value.decode() if isinstance(value, bytes) else value if isinstance(value, str) else ""
+
+
+class ParquetSource:
+    """A Parquet file, of which one row group at a time is in memory."""
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        from pyarrow import parquet
+
+        self._file = stack.enter_context(parquet.ParquetFile(path))
+        meta = self._file.metadata
+        self._starts = np.cumsum(
+            [0] + [meta.row_group(i).num_rows for i in range(meta.num_row_groups)]
+        )
+        self._loaded = (range(0), self._file.schema_arrow.empty_table())
+        self._by_astropy = b"table_meta_yaml" in (self._file.schema_arrow.metadata or {})
+        self._dtypes, self._masked = self._survey()
+        self.row_bytes = 8 * meta.num_columns
+        self.info = RunInfo()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _survey(self) -> tuple[dict[str, np.dtype], set[str]]:
+        """The type of each column, and those that need a mask, so that all chunks agree."""
+        import pyarrow as pa
+
+        dtypes, masked = {}, set()
+        for field in [] if self._by_astropy else self._file.schema_arrow:
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+            if not (is_text or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+                continue
+            width = 1
+            for batch in self._file.iter_batches(columns=[field.name]):
+                masked |= {field.name} if batch[0].null_count else set()
+                if is_text:
+                    width = max([width, *(len(t or "") for t in batch[0].unique().to_pylist())])
+            dtypes[field.name] = np.dtype(f"U{width}" if is_text else kind.to_pandas_dtype())
+        return dtypes, masked
+
+    def read(self, start: int, stop: int) -> Table:
+        """The rows ``start`` to ``stop``."""
+        from pyarrow import parquet
+
+        first = np.searchsorted(self._starts, start, side="right") - 1
+        groups = range(first, np.searchsorted(self._starts, stop) if stop > start else first)
+        if groups and not set(groups) <= set(self._loaded[0]):
+            self._loaded = (groups, self._file.read_row_groups(groups))
+        offset = start - self._starts[self._loaded[0].start] if groups else 0
+        part = self._loaded[1].slice(offset, stop - start)
+        if self._by_astropy:
+            buffer = io.BytesIO()
+            parquet.write_table(part, buffer, compression="none", use_dictionary=False)
+            return Table.read(buffer, format="parquet", schema_only=not groups)
+        table = Table()
+        for field, column in zip(part.schema, part.columns, strict=True):
+            unit = (field.metadata or {}).get(b"unit", b"").decode() or None
+            if (dtype := self._dtypes.get(field.name)) is None:
+                data = np.array(column.to_numpy())
+                if data.dtype == object and len(data) and isinstance(data[0], np.ndarray):
+                    data = np.stack(list(data))
+            else:
+                column = column.cast(getattr(field.type, "value_type", field.type))
+                data = np.array(column.fill_null(dtype.type().item()).to_numpy(), dtype=dtype)
+            if field.name in self._masked:
+                data = MaskedColumn(data, mask=column.is_null().to_numpy())
+            table[field.name] = data
+            table[field.name].unit = unit and u.Unit(unit, parse_strict="silent")
+        return table

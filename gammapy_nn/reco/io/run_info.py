@@ -1,0 +1,80 @@
+"""What a file says about its runs, as opposed to its events."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import EarthLocation
+from astropy.io import fits
+from astropy.table import Table
+
+from ..columns import values
+
+#: The FITS extension that holds each table of a `RunInfo`.
+EXTENSIONS = {
+    "simulation": "SIMULATION",
+    "shower_distribution": "SHOWER_DISTRIBUTION",
+    "observations": "OBSERVATIONS",
+    "gti": "GTI",
+}
+
+
+@dataclass
+class RunInfo:
+    """The run-level content of an event file. Whatever the file lacks is None.
+
+    Attributes
+    ----------
+    simulation : `~astropy.table.Table`
+        ctapipe's simulation configuration: the thrown showers, a row for each run.
+    shower_distribution : `~astropy.table.Table`
+        ctapipe's histograms of the thrown showers.
+    observations : `~astropy.table.Table`
+        ctapipe's observation blocks.
+    gti : `~astropy.table.Table`
+        The good time intervals of a FITS event list.
+    location : `~astropy.coordinates.EarthLocation`
+        The site.
+    """
+
+    simulation: Table | None = None
+    shower_distribution: Table | None = None
+    observations: Table | None = None
+    gti: Table | None = None
+    location: EarthLocation | None = None
+
+    @classmethod
+    def from_hdus(cls, hdus: fits.HDUList, header: fits.Header) -> Self:
+        """The content of a FITS file whose event table has ``header``."""
+        info = cls()
+        for name, extension in EXTENSIONS.items():
+            if extension in hdus:
+                table = Table.read(
+                    hdus[extension],
+                    mask_invalid=False,
+                    unit_parse_strict="silent",
+                    astropy_native=name == "observations",
+                )
+                setattr(info, name, table.copy())
+        site = [header.get(key) for key in ("GEOLON", "GEOLAT", "ALTITUDE")]
+        if all(isinstance(number, int | float) for number in site):
+            info.location = EarthLocation.from_geodetic(*site)
+        return info
+
+    def site_keywords(self) -> dict[str, float]:
+        """The site and its geomagnetic field, in degrees and metres, for an event table's meta."""
+        keywords = {}
+        for key, name, unit in (
+            ("ALTITUDE", "prod_site_alt", u.m),
+            ("B_INCL", "prod_site_B_inclination", u.deg),
+            ("B_DECL", "prod_site_B_declination", u.deg),
+        ):
+            if self.simulation and getattr(self.simulation.columns.get(name), "unit", None):
+                keywords[key] = values(self.simulation, name, unit)[0]
+        if self.location is not None:
+            lon, lat, height = self.location.geodetic
+            keywords |= {"GEOLON": lon.deg, "GEOLAT": lat.deg, "ALTITUDE": height.to_value(u.m)}
+        return {
+            key: round(float(value), 9) for key, value in keywords.items() if np.isfinite(value)
+        }

@@ -1,0 +1,61 @@
+"""Rows for each telescope, turned into columns of the event table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from astropy.table import Column, Table
+
+from ..columns import require, unit_of, values
+from ..splits import hash_columns
+
+
+def event_index(keys: np.ndarray, source: str) -> pd.Index:
+    """A look-up from the hashed ids ``keys`` to their rows. Each must stand once in ``source``."""
+    index = pd.Index(keys)
+    if not index.is_unique:
+        raise ValueError(
+            f"{source} holds an event twice: row {index.duplicated().argmax()} repeats the ids of "
+            "an earlier one. Was a file merged in twice, or do two runs share an obs_id?"
+        )
+    return index
+
+
+def telescope_columns(
+    events: Table, telescopes: Table, keys: Sequence[str] = ("obs_id", "event_id")
+) -> Table:
+    """Add a table with a row for each image to a table with a row for each event.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        A row for each event.
+    telescopes : `~astropy.table.Table`
+        A row for each image, in any order, with ``keys`` and ``tel_id``.
+    keys : sequence of str, optional
+        The columns that identify an event. Default is ``obs_id`` and ``event_id``.
+
+    Returns
+    -------
+    events : `~astropy.table.Table`
+        The same rows, with each numeric column of ``telescopes`` as ``tel_<name>``, of shape
+        (n_events, n_telescopes), in the order of the ids and NaN where there is no image.
+    """
+    require(events, keys)
+    require(telescopes, [*keys, "tel_id"])
+    index = event_index(hash_columns(*(events[key] for key in keys)), "The event table")
+    image_keys = hash_columns(*(telescopes[key] for key in keys))
+    event_index(hash_columns(image_keys, telescopes["tel_id"]), "The telescope table")
+    rows = index.get_indexer(image_keys)
+    found = rows >= 0
+    tel_ids, slots = np.unique(np.asarray(telescopes["tel_id"]), return_inverse=True)
+    result = Table(events, copy=False)
+    result["tel_id"] = np.tile(tel_ids, (len(events), 1))
+    for name, column in telescopes.columns.items():
+        numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+        if name not in (*keys, "tel_id") and numeric and column.ndim == 1:
+            unit = unit_of(telescopes, name)
+            wide = np.full((len(events), len(tel_ids)), np.nan)
+            wide[rows[found], slots[found]] = values(telescopes, name, unit)[found]
+            result[f"tel_{name}"] = Column(wide, unit=unit)
+    return result

@@ -1,0 +1,170 @@
+"""Predictions written a chunk at a time: into ctapipe's DL2 format, or as a FITS table."""
+
+import io
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.io import fits
+from astropy.table import Column, Table
+from astropy.time import Time
+
+from ..columns import values
+from .dl2_names import DL2_GROUPS, DL2_VERSION, SUBARRAY_DL2, TRAINING_TABLE, DL2Group
+from .files import EventFile
+from .flat import FITS_BLOCK
+from .run_info import EXTENSIONS
+
+#: A chunk's events with their predictions, and the names of the predicted columns.
+Predicted = tuple[Table, list[str]]
+
+
+def _fits_table(table: Table) -> tuple[fits.Header, memoryview]:
+    """The header and the data that astropy writes for ``table``."""
+    table = Table(table, copy=False)
+    for name, column in table.columns.items():
+        if not isinstance(column, Time) and column.info.dtype.kind == "M":
+            table[name] = Time(np.asarray(column), scale="utc")
+        elif isinstance(column, Column):
+            column.description, column.meta = None, {}
+            if column.dtype == np.int8:  # FITS has no signed byte
+                table[name] = column.astype(np.int16)
+            if hasattr(column, "mask") and column.dtype.kind in "iu":
+                limits = np.iinfo(table[name].dtype)
+                table[name].fill_value = limits.min or limits.max
+    buffer = io.BytesIO()
+    table.write(buffer, format="fits")
+    buffer.seek(0)
+    fits.Header.fromfile(buffer)
+    header = fits.Header.fromfile(buffer)
+    if header["PCOUNT"]:
+        raise ValueError("Columns of varying length cannot be written a chunk at a time")
+    start = buffer.tell()
+    return header, buffer.getbuffer()[start : start + header["NAXIS1"] * header["NAXIS2"]]
+
+
+def _layout(header: fits.Header) -> dict[str, Any]:
+    keys = ("TTYPE", "TFORM", "TUNIT", "TZERO", "TNULL", "TDIM")
+    return {key: value for key, value in header.items() if key.startswith(keys)}
+
+
+def _keywords(meta: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a table's meta that a FITS header can hold, and that stay true."""
+    return {
+        key: value
+        for key, value in meta.items()
+        if key.upper() not in ("CHECKSUM", "DATASUM", "NNMODELS")
+        and len(key) <= 8
+        and key.replace("-", "_").isidentifier()
+        and f"{key}{value}".isascii()
+        and f"{value}".isprintable()
+        and (isinstance(value, str | int) or isinstance(value, float) and np.isfinite(value))
+    }
+
+
+def write_fits(path: Path, file: EventFile, chunks: Iterable[Predicted], models: list[Any]) -> None:
+    """Write the extension EVENTS without the telescope columns, and then the file's run tables."""
+    first = None
+    with path.open("wb") as stream:
+        stream.write(fits.PrimaryHDU().header.tostring().encode())
+        for events, _ in chunks:
+            flat = {
+                name: column
+                for name, column in events.columns.items()
+                if not (name.startswith(("tel_", "tels_")) or name.endswith("_telescopes"))
+                or column.ndim == 1
+            }
+            header, data = _fits_table(Table(flat, meta=_keywords(events.meta), copy=False))
+            if first is None:
+                first = header
+                header.update(NAXIS2=len(file), EXTNAME="EVENTS", NNFORMAT=DL2_VERSION)
+                header["NNMODELS"] = json.dumps(models)
+                stream.write(header.tostring().encode())
+            elif changed := _layout(header).items() ^ _layout(first).items():
+                raise ValueError(f"The columns of {file.path} change along the file: {changed}")
+            stream.write(data)
+        stream.write(bytes(-stream.tell() % FITS_BLOCK))
+        for name, extension in EXTENSIONS.items():
+            if (table := getattr(file.info, name)) is not None:
+                header, data = _fits_table(Table(table, meta=_keywords(table.meta), copy=False))
+                header["EXTNAME"] = extension
+                stream.write(header.tostring().encode() + data + bytes(-len(data) % FITS_BLOCK))
+
+
+def _telescope_mask(events: Table, file: EventFile) -> np.ndarray:
+    """Which of the subarray's telescopes have an image of each event."""
+    if "tel_hillas_intensity" not in events.colnames or len(events) == 0:
+        return np.asarray(events["tels_with_trigger"])
+    mask = np.zeros((len(events), len(file.subarray.tel)), dtype=bool)
+    places = file.subarray.tel_ids_to_indices(np.asarray(events["tel_id"][0]))
+    mask[:, places] = np.asarray(events["tel_hillas_intensity"]) > 0
+    return mask
+
+
+def _dl2_table(events: Table, group: DL2Group, telescopes: np.ndarray) -> Table:
+    """Every field of ctapipe's container, so that its event source reads the table too."""
+    from ctapipe import containers
+
+    valid = np.asarray(events[group.flag], dtype=bool)
+    known = {
+        field: Column(values(events, ours, unit), unit=unit)
+        for ours, (field, unit) in group.fields.items()
+        if ours in events.colnames
+    }
+    known |= {"is_valid": Column(valid), "telescopes": Column(telescopes & valid[:, None])}
+    table = Table({name: np.asarray(events[name]) for name in ("obs_id", "event_id")})
+    for name, field in getattr(containers, group.container).fields.items():
+        unit = field.unit or (field.default.unit if isinstance(field.default, u.Quantity) else None)
+        column = known[name] if name in known else Column(np.full(len(events), np.nan), unit=unit)
+        column.description = field.description
+        table[f"{group.prefix}_{name}"] = column
+    return table
+
+
+def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: list[Any]) -> None:
+    """Copy a ctapipe file, and add a DL2 table for each kind of prediction."""
+    import tables
+    from ctapipe.io import write_table
+
+    shutil.copyfile(file.loader.input_url, path)
+    standard = {name for group in DL2_GROUPS for name in group.fields}
+    with tables.open_file(path, "r+") as h5:
+        earlier = h5.get_node(TRAINING_TABLE).colnames if TRAINING_TABLE in h5 else []
+        for number, (events, predicted) in enumerate(chunks):
+            telescopes = _telescope_mask(events, file)
+            new = {
+                f"{SUBARRAY_DL2}/{g.folders[0]}/{g.prefix}": _dl2_table(events, g, telescopes)
+                for g in DL2_GROUPS
+                if g.flag in predicted
+            }
+            others = dict.fromkeys(["obs_id", "event_id", *earlier, *predicted])
+            new[TRAINING_TABLE] = Table(
+                {
+                    name: Column(events[name], meta={})
+                    for name in others
+                    if name in events.colnames and name not in standard and name[:4] != "tel_"
+                }
+            )
+            for node, table in new.items():
+                write_table(table, h5, node, append=number > 0, overwrite=number == 0)
+        ours = h5.get_node(TRAINING_TABLE)._v_parent._v_attrs
+        ours["version"] = np.int64(DL2_VERSION)
+        ours["models"] = json.dumps(json.loads(getattr(ours, "models", "[]")) + models)
+        _mark_as_new_product(h5.root._v_attrs)
+
+
+def _mark_as_new_product(attrs: Any) -> None:
+    """ctapipe's merger takes two files with one product id for the same file."""
+    import uuid
+    import warnings
+
+    from tables import NaturalNameWarning
+
+    levels = str(getattr(attrs, "CTA PRODUCT DATA LEVELS", "")).split(",")
+    with warnings.catch_warnings(action="ignore", category=NaturalNameWarning):
+        attrs["CTA PRODUCT DATA LEVELS"] = ",".join(dict.fromkeys(filter(None, [*levels, "DL2"])))
+        attrs["CTA PRODUCT ID"] = str(uuid.uuid4())

@@ -1,0 +1,157 @@
+"""Training from a YAML file: the settings that every task shares, and cross-validation."""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table, vstack
+from matplotlib.figure import Figure
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from ..utils.config import ConfigPath, StrictModel, read_yaml, suggest, validate
+from ..utils.files import PathLike, check_writable, expand
+from ..utils.seeds import RandomState
+from .apply import check_output
+from .columns import with_columns
+from .io import read_events, unique_files
+from .model import TASKS, Model
+from .report import SUMMARY, write_report
+from .splits import shower_folds
+
+
+def _known_unit(text: str) -> str:
+    u.Unit(text)
+    return text
+
+
+class Sample(StrictModel):
+    """Event files and how to read them, as for `~gammapy_nn.reco.read_events`.
+
+    In YAML a path, or a list of paths, stands for ``files`` alone.
+    """
+
+    files: list[ConfigPath] = Field(min_length=1)
+    columns: dict[str, str] = {}
+    units: dict[str, Annotated[str, AfterValidator(_known_unit)]] = {}
+    key: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_paths(cls, data: Any) -> Any:
+        if isinstance(data, str | Path | list):
+            data = {"files": data}
+        if isinstance(data, dict) and isinstance(data.get("files"), str | Path):
+            data = {**data, "files": [data["files"]]}
+        return data
+
+    def read(self) -> Table:
+        """All events of the files."""
+        return read_events(self.files, self.columns, self.units, self.key)
+
+
+class TrainingConfig(StrictModel):
+    """The keys of every task. Each task's ``Config`` adds its own."""
+
+    task: str
+    output: ConfigPath
+    report: ConfigPath | None = None
+    n_folds: int = Field(5, ge=2, le=100)
+    random_state: int = Field(0, ge=0)
+
+
+@dataclass
+class TrainingResult:
+    """A trained model, and the content of its report."""
+
+    model: Model
+    tables: dict[str, Table] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+
+
+def cross_validate(
+    fit: Callable[..., Model],
+    tables: Sequence[Table],
+    n_folds: int = 5,
+    random_state: RandomState = 0,
+) -> list[Table]:
+    """Predict each event with a model that never saw its shower.
+
+    Parameters
+    ----------
+    fit : callable
+        Takes the training part of each of ``tables``, and returns a trained model.
+    tables : list of `~astropy.table.Table`
+        The samples, such as ``[gammas]`` or ``[gammas, hadrons]``.
+    n_folds : int, optional
+        Default is 5.
+    random_state : int, optional
+        The seed of the folds. Default is 0.
+
+    Returns
+    -------
+    tables : list of `~astropy.table.Table`
+        Each table in its own order, with the predicted columns and ``fold``.
+    """
+    folds = [shower_folds(table, n_folds, random_state) for table in tables]
+    parts: list[list[Table]] = [[] for _ in tables]
+    for fold in range(n_folds):
+        model = fit(*(table[own != fold] for table, own in zip(tables, folds, strict=True)))
+        for table, own, part in zip(tables, folds, parts, strict=True):
+            part.append(model.predict(table[own == fold]))
+    results = []
+    for table, own, part in zip(tables, folds, parts, strict=True):
+        predictions = vstack(part)[np.argsort(np.argsort(own, kind="stable"))]
+        predictions["fold"] = own
+        results.append(with_columns(table, predictions))
+    return results
+
+
+def _samples(value: Any) -> Iterator[Sample]:
+    if isinstance(value, Sample):
+        yield value
+    elif isinstance(value, BaseModel | list):
+        for item in dict(value).values() if isinstance(value, BaseModel) else value:
+            yield from _samples(item)
+
+
+def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult:
+    """Train the model that a YAML file describes, and write it and its report.
+
+    Parameters
+    ----------
+    path : str or `~pathlib.Path`
+        The configuration. Paths in it start at its folder.
+    overwrite : bool, optional
+        Whether to replace an existing model and report. Default is False.
+    """
+    data = read_yaml(path)
+    if "task" not in data:
+        raise ValueError(f"{path} needs the key 'task': {suggest('', TASKS)}")
+    name = data["task"] = str(data["task"]).strip().lower()
+    if name not in TASKS:
+        raise ValueError(f"{path} has the unknown task {name!r}: {suggest(name, TASKS)}")
+    task = importlib.import_module(f".{name}.task", __package__)
+    config = validate(task.Config, data, source=path)
+    files = [file for sample in _samples(config) for file in unique_files(sample.files)]
+    keyed = any(sample.key for sample in _samples(config))  # one file can hold several samples
+    if files and not keyed:
+        unique_files(files)
+    check_output(config.output, [expand(path), *files], overwrite)
+    if config.report is not None:
+        if config.report.is_file() or config.report == config.output:
+            raise NotADirectoryError(
+                f"The report goes into a folder, but {config.report} is a file"
+            )
+        check_writable(config.report / SUMMARY, overwrite)
+    result = task.train(config)
+    result.model.write(config.output, overwrite)
+    result.summary = {"model_file": str(config.output), **result.summary}
+    if config.report is not None:
+        write_report(config.report, result.tables, result.figures, result.summary, overwrite)
+        result.summary["report"] = str(config.report)
+    return result

@@ -1,0 +1,185 @@
+"""Sums of decision trees as plain arrays, with fast prediction."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import numba
+import numpy as np
+
+from ..utils.model_file import Arrays
+
+_NODE = np.dtype([("threshold", "f4"), ("child", "u4"), ("feature", "u4")])
+_BLOCK = 16_384  # events that go through one tree while it is in the cache
+_LANES = 256  # events that step down it together, so that their loads overlap
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """``n_jobs``; for None or -1, every core that the process and OMP_NUM_THREADS allow."""
+    if n_jobs not in (None, -1):
+        if n_jobs < 1:
+            raise ValueError(f"n_jobs must be positive, or None for every core, not {n_jobs}")
+        return n_jobs
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_leaves(
+    nodes: np.ndarray, value: np.ndarray, roots: np.ndarray, x: np.ndarray, out: np.ndarray
+) -> None:
+    # A leaf is its own child, so the walk needs no branch on the data.
+    position = np.empty(_LANES, dtype=np.uint32)
+    for root in roots:
+        for start in range(0, len(x), _LANES):
+            rows = x[start : start + _LANES]
+            position[:] = root
+            first, last = 0, len(rows)
+            while first < last:
+                for lane in range(np.uint64(first), np.uint64(last)):
+                    node = nodes[position[lane]]
+                    position[lane] = node.child + (rows[lane, node.feature] > node.threshold)
+                while first < last and nodes[position[first]].child == position[first]:
+                    first += 1
+                while first < last and nodes[position[last - 1]].child == position[last - 1]:
+                    last -= 1
+            for row in range(len(rows)):
+                out[start + row] += value[position[row]]
+
+
+@numba.njit(cache=True)
+def _breadth_first(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The nodes level by level, which puts siblings side by side."""
+    order = np.zeros(len(left), dtype=np.int64)
+    filled = 1
+    for index in range(len(left)):
+        if left[order[index]] >= 0:
+            order[filled], order[filled + 1] = left[order[index]], right[order[index]]
+            filled += 2
+    return order
+
+
+class Trees:
+    """A sum of regression trees, taken from scikit-learn or LightGBM.
+
+    Parameters
+    ----------
+    feature : array of int
+        For each node, tree after tree and level after level, the column that it tests, or -1 for
+        a leaf. That order fixes which nodes are its children.
+    number : array of float32
+        A node's threshold (values above it go to the second child), or a leaf's term of the sum.
+    sizes : array of int
+        The number of nodes in each tree.
+    """
+
+    def __init__(self, feature: np.ndarray, number: np.ndarray, sizes: np.ndarray) -> None:
+        if not (len(sizes) and sizes.min() > 0 and sizes.sum() == len(feature) == len(number)):
+            raise ValueError("the sizes of the trees do not match their nodes")
+        self._feature, self._sizes = feature.astype(np.int32), sizes.astype(np.int64)
+        self._number = number.astype(np.float32)
+        self._roots = (np.cumsum(sizes) - sizes).astype(np.uint32)
+        self._nodes = np.empty(len(feature), dtype=_NODE)
+        for root, size in zip(self._roots.tolist(), self._sizes.tolist(), strict=True):
+            part, own = slice(root, root + size), np.arange(size)
+            split = self._feature[part] >= 0
+            child = np.where(split, 2 * np.cumsum(split) - 1, own)
+            if 2 * split.sum() + 1 != size or np.any(child[split] <= own[split]):
+                raise ValueError("the nodes do not form a tree")
+            self._nodes["child"][part] = root + child
+            self._nodes["feature"][part] = np.maximum(self._feature[part], 0)
+            self._nodes["threshold"][part] = np.where(split, self._number[part], np.inf)
+        self._n_columns = max(int(self._feature.max()), 0) + 1
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    @classmethod
+    def _from_links(cls, trees: Sequence[tuple[np.ndarray, ...]]) -> Self:
+        features, numbers = [], []
+        for left, right, feature, threshold, value in trees:
+            order = _breadth_first(left.astype(np.int64), right.astype(np.int64))
+            # Rounded down, a threshold parts float32 values exactly as the float64 one does.
+            with np.errstate(over="ignore"):
+                single = threshold.astype(np.float32)
+            single = np.where(single > threshold, np.nextafter(single, -np.inf), single)
+            features.append(np.where(left >= 0, feature, -1)[order].astype(np.int32))
+            numbers.append(np.where(left >= 0, single, value.astype(np.float32))[order])
+        sizes = np.array([len(part) for part in features])
+        return cls(np.concatenate(features), np.concatenate(numbers), sizes)
+
+    @classmethod
+    def from_sklearn(cls, forest: Any) -> Self:
+        """The mean of a scikit-learn forest: its value, or its probability of the last class."""
+        trees = [estimator.tree_ for estimator in forest.estimators_]
+        return cls._from_links(
+            [
+                (t.children_left, t.children_right, t.feature, t.threshold, value / len(trees))
+                for t in trees
+                for value in [t.value[:, 0, -1]]
+            ]
+        )
+
+    @classmethod
+    def from_lightgbm(cls, booster: Any) -> Self:
+        """The raw score of a LightGBM booster with one output, at its best iteration."""
+        booster = getattr(booster, "booster_", booster)
+        head, *blocks = booster.model_to_string().split("end of trees")[0].split("\nTree=")
+        if booster.num_model_per_iteration() != 1:
+            raise ValueError("Only boosters with one output are supported")
+        scale = 1 / len(blocks) if "\naverage_output" in head else 1.0
+        trees = []
+        for block in blocks:
+            fields = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
+            if fields["num_cat"] != "0" or fields["is_linear"] != "0":
+                raise ValueError("Categorical splits and linear leaves are not supported")
+            left, right, feature, threshold, leaves = (
+                np.array(fields[name].split(), dtype=float)
+                for name in "left_child right_child split_feature threshold leaf_value".split()  # noqa: SIM905
+            )
+            # LightGBM numbers its leaves apart, as -1, -2 and so on: put them after the splits.
+            left, right = (np.where(c < 0, len(c) - c - 1, c) for c in (left, right))
+            splits = [np.r_[c, np.full(len(leaves), -1)] for c in (left, right, feature, threshold)]
+            trees.append((*splits, np.r_[np.zeros(len(left)), scale * leaves]))
+        return cls._from_links(trees)
+
+    @classmethod
+    def mean(cls, members: Sequence["Trees"]) -> Self:
+        """The trees that predict the mean of ``members``."""
+        feature = np.concatenate([member._feature for member in members])
+        number = np.concatenate([member._number for member in members])
+        sizes = np.concatenate([member._sizes for member in members])
+        return cls(feature, np.where(feature < 0, number / len(members), number), sizes)
+
+    def predict(self, x: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
+        """The sum over the trees for each row of the finite matrix ``x``, read as float32."""
+        x = np.ascontiguousarray(x, dtype=np.float32)
+        if x.ndim != 2 or x.shape[1] < self._n_columns:
+            raise ValueError(f"The trees need {self._n_columns} columns, not the shape {x.shape}")
+        if not np.isfinite(x).all():
+            raise ValueError("The trees need finite values")
+        out = np.zeros(len(x))
+
+        def run(start: int) -> None:
+            rows = slice(start, start + _BLOCK)
+            _add_leaves(self._nodes, self._number, self._roots, x[rows], out[rows])
+
+        with ThreadPoolExecutor(thread_count(n_jobs)) as pool:
+            list(pool.map(run, range(0, len(x), _BLOCK)))
+        return out
+
+    def to_arrays(self) -> Arrays:
+        """The arrays to store."""
+        small = np.min_scalar_type(-self._n_columns - 1)
+        return {
+            "feature": self._feature.astype(small),
+            "number": self._number,
+            "sizes": self._sizes,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """The inverse of `to_arrays`."""
+        return cls(arrays["feature"], arrays["number"], arrays["sizes"])
