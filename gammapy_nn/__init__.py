@@ -1,3 +1,19 @@
 """Neural background estimation and event reconstruction for gammapy."""
 
+from typing import TYPE_CHECKING
+
+from .utils.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .estimators import EnsembleSeparationEstimator, SeparationResult
+
 __version__ = "0.1.0"
+__all__ = ["EnsembleSeparationEstimator", "SeparationResult"]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "EnsembleSeparationEstimator": ".estimators",
+        "SeparationResult": ".estimators",
+    },
+)

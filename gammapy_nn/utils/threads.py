@@ -1,7 +1,8 @@
 """Thread limits that end with their block."""
 
+import multiprocessing
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -18,3 +19,9 @@ def torch_threads(n: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def torch_threads_for(n_bins: int) -> AbstractContextManager[None]:
+    """One thread for a cube too small to gain from more, and in any worker process."""
+    alone = n_bins < 10**6 or multiprocessing.parent_process() is not None
+    return torch_threads(1 if alone else torch.get_num_threads())

@@ -1,0 +1,89 @@
+"""Exclusion masks, given as a map or as sky regions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+from gammapy.maps import Geom, Map, WcsGeom
+from regions import CircleSkyRegion, CompoundSkyRegion, PointSkyRegion, Regions, SkyRegion
+
+from .sky import angles, direction, sky_coord, to_icrs
+
+Exclusion = Map | SkyRegion | Regions | Sequence[SkyRegion | Map] | None
+
+
+def exclusion_parts(exclusion: Exclusion) -> list[Map | SkyRegion]:
+    """The maps and regions in ``exclusion``, or an error if it holds anything else."""
+    if exclusion is None:
+        return []
+    parts = list(exclusion) if isinstance(exclusion, list | tuple | Regions) else [exclusion]
+    for part in parts:
+        if isinstance(part, PointSkyRegion):
+            raise ValueError("A point region excludes nothing: give the region a size.")
+        if isinstance(part, Map):
+            if part.geom.is_region:
+                raise TypeError("exclusion_mask must be a WCS or HEALPix map, not a region map.")
+        elif not isinstance(part, SkyRegion):
+            raise TypeError(
+                "exclusion_mask must be a Map, a sky region or a list of sky regions, not "
+                f"{type(part).__name__}."
+            )
+    return parts
+
+
+def excluded(exclusion: Exclusion, directions: np.ndarray) -> np.ndarray:
+    """Which ``directions`` may hold a source. Beyond a map's footprint, none does.
+
+    A map with an energy axis excludes the pixels that it excludes at any energy.
+    """
+    out = np.zeros(len(directions), bool)
+    for part in exclusion_parts(exclusion):
+        out |= _in_map(part, directions) if isinstance(part, Map) else inside(part, directions)
+    return out
+
+
+def inside(region: SkyRegion, directions: np.ndarray) -> np.ndarray:
+    """Which ``directions`` lie in ``region``, wherever on the sky it is."""
+    if isinstance(region, CompoundSkyRegion):
+        return region.operator(
+            inside(region.region1, directions), inside(region.region2, directions)
+        )
+    centre = region_centre(region)
+    cosine = directions @ centre
+    include = bool(region.meta.get("include", True))
+    if isinstance(region, CircleSkyRegion):
+        return (cosine > np.cos(region.radius.to_value("rad"))) == include
+    out, near = np.full(len(directions), not include), cosine > 0.1
+    if near.any():
+        plane = WcsGeom.create(skydir=sky_coord(centre), npix=1, binsz=0.01, proj="TAN")
+        out[near] = region.contains(sky_coord(directions[near]), plane.wcs)
+    return out
+
+
+def region_centre(region: SkyRegion) -> np.ndarray:
+    """Direction of the middle of ``region``."""
+    if isinstance(region, CompoundSkyRegion):
+        total = region_centre(region.region1) + region_centre(region.region2)
+    else:
+        points: SkyCoord = region.center if hasattr(region, "center") else region.vertices
+        total = direction(points).reshape(-1, 3).sum(0)
+    return total / np.linalg.norm(total)
+
+
+def pixel_index(geom: Geom, directions: np.ndarray) -> np.ndarray:
+    """Flat index of the image pixel that holds each direction, or -1."""
+    lon, lat = angles(directions @ to_icrs(geom.frame).T)
+    if geom.is_hpx:
+        image = geom.to_image()
+        return np.asarray(image.global_to_local(image.coord_to_idx((lon, lat)))[0])
+    ny, nx = geom.data_shape[-2:]
+    column, row = np.floor(np.nan_to_num(geom.wcs.wcs_world2pix(lon, lat, 0), nan=-1) + 0.5)
+    within = (column >= 0) & (column < nx) & (row >= 0) & (row < ny)
+    return np.where(within, row * nx + column, -1).astype(int)
+
+
+def _in_map(mask: Map, directions: np.ndarray) -> np.ndarray:
+    n_pixels = np.prod(mask.geom.data_shape[-1 if mask.geom.is_hpx else -2 :])
+    free = (np.nan_to_num(mask.data, nan=1).reshape(-1, n_pixels) > 0.5).all(0)
+    index = pixel_index(mask.geom, directions)
+    return (index >= 0) & ~free[index]

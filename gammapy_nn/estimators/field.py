@@ -1,0 +1,142 @@
+"""One dataset as flat arrays, checked, and its conversion to the engine's cube."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from gammapy.datasets import MapDataset, MapDatasetOnOff
+from gammapy.maps import Geom, Map, MapAxis
+
+from ..fields.run import Cube
+from .sky import pixel_directions, plane_coordinates
+from .template import repair_template, unobserved
+
+MAX_BINS, MAX_PIXELS, MAX_PLANES = 10**8, 5 * 10**6, 500
+"""Size limits. A fit holds about 150 bytes for each bin and 2 kB for each pixel."""
+
+
+def check_geom(geom: Geom) -> None:
+    """Refuse a geometry that is not an image or an energy cube within the size limits."""
+    if geom.is_region:
+        raise TypeError("Separation needs a map with pixels, not a spectrum in one region.")
+    if len(geom.axes) > 1:
+        raise ValueError(f"The map may have one energy axis at most, but has {geom.axes.names}.")
+    if not geom.is_regular:
+        raise ValueError("The map must have the same pixels at every energy.")
+    n_bins = int(np.prod(geom.data_shape, dtype=float))
+    n_planes = geom.axes[0].nbin if geom.axes else 1
+    for size, limit, what in (
+        (n_bins, MAX_BINS, "bins"),
+        (n_bins // n_planes, MAX_PIXELS, "pixels"),
+        (n_planes, MAX_PLANES, "energy bins"),
+    ):
+        if size > limit:
+            raise ValueError(
+                f"The map has {size:,} {what}, above the limit of {limit:,}. "
+                "Use a cutout or coarser bins."
+            )
+
+
+def log_energies(axis: MapAxis | None) -> np.ndarray:
+    """Natural log of each bin centre in TeV; the bin number, for an axis that is not energy."""
+    if axis is None:
+        return np.zeros(1)
+    if axis.unit.is_equivalent("TeV") and (axis.center.value > 0).all():
+        return np.log(axis.center.to_value("TeV")).round(6)
+    return np.arange(axis.nbin, dtype=float)
+
+
+@dataclass(eq=False)
+class Field:
+    """The on-sky ``pixels`` of a dataset. Arrays have the shape (planes, pixels)."""
+
+    dataset: MapDataset
+    geom: Geom
+    pixels: np.ndarray
+    directions: np.ndarray
+    counts: np.ndarray
+    mask: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: MapDataset, all_pixels: bool = False) -> "Field":
+        """The pixels with a bin in ``dataset.mask``, or all of them."""
+        if dataset.counts is None:
+            raise ValueError(f"Dataset {dataset.name!r} has no counts. Run MapDatasetMaker first.")
+        geom = dataset.counts.geom
+        check_geom(geom)
+        n_planes = geom.axes[0].nbin if geom.axes else 1
+        mask = np.ones(geom.data_shape, bool)
+        for part in (dataset.mask_safe, dataset.mask_fit):
+            if part is not None:
+                mask &= np.asarray(part.data, bool)
+        directions = pixel_directions(geom)
+        on_sky = np.isfinite(directions).all(1)
+        mask = mask.reshape(n_planes, -1) & on_sky
+        pixels = np.flatnonzero(on_sky if all_pixels else mask.any(0))
+        mask = mask[:, pixels]
+        counts = np.where(mask, dataset.counts.data.reshape(n_planes, -1)[:, pixels], 0).astype(
+            float
+        )
+        for wrong, what in ((~np.isfinite(counts), "non-finite"), (counts < 0, "negative")):
+            if wrong.any():
+                raise ValueError(
+                    f"Dataset {dataset.name!r} has {what} counts in {wrong.sum()} bins."
+                )
+        return cls(dataset, geom, pixels, directions[pixels], counts, mask)
+
+    @property
+    def axis(self) -> MapAxis | None:
+        """The energy axis, if there is one."""
+        return self.geom.axes[0] if self.geom.axes else None
+
+    def flat(self, data: Map) -> np.ndarray:
+        """A map on the same pixels, as (its planes, pixels)."""
+        n_pixels = np.prod(self.geom.data_shape[-1 if self.geom.is_hpx else -2 :])
+        return np.asarray(data.data).reshape(-1, n_pixels)[:, self.pixels].astype(float)
+
+    def to_map(self, values: np.ndarray) -> Map:
+        """The inverse of `flat`, with zero in the other pixels."""
+        out = Map.from_geom(self.geom, dtype=values.dtype)
+        out.data.reshape(len(values), -1)[:, self.pixels] = values
+        return out
+
+    def template(self, xy: np.ndarray) -> np.ndarray | None:
+        """The dataset's background template, repaired. OFF counts are too noisy to be one."""
+        if isinstance(self.dataset, MapDatasetOnOff) or self.dataset.background is None:
+            return None
+        return repair_template(self.flat(self.dataset.background), self.counts, self.mask, xy)
+
+    def exposure_shape(self, xy: np.ndarray) -> np.ndarray | None:
+        """The exposure as one image for all planes: it shows where stacked runs end."""
+        exposure = self.dataset.exposure
+        if exposure is None or exposure.geom.to_image() != self.geom.to_image():
+            return None
+        planes = np.nan_to_num(self.flat(exposure), posinf=0, neginf=0)
+        weights = np.exp(-0.5 * log_energies(exposure.geom.axes[0] if exposure.geom.axes else None))
+        image = (weights @ planes)[None]
+        return repair_template(image, self.counts.sum(0)[None], self.mask.any(0)[None], xy)
+
+    def cube(self, reference: Geom, kind: str, device: torch.device | str = "cpu") -> Cube:
+        """The engine's cube, with the template that a background of this ``kind`` starts from."""
+        xy = plane_coordinates(reference, self.directions)
+        template = self.template(xy) if kind == "template" else None
+        if kind == "template" and template is None:
+            raise ValueError(
+                f"Dataset {self.dataset.name!r} has no usable background template. "
+                "Use background='smooth' to learn the background outright."
+            )
+        if kind == "smooth":
+            template = self.exposure_shape(xy)
+        if template is None:
+            seen = self.mask.any(0)
+            template = np.ones((1, len(xy)))
+            template[0, seen] -= (1 - 1e-6) * unobserved(self.counts.sum(0)[seen], xy[seen])
+        arrays = self.counts, self.mask, xy, log_energies(self.axis), template
+        return Cube(*(torch.as_tensor(a, dtype=torch.float64, device=device) for a in arrays))
+
+    def has_template(self) -> bool:
+        """Whether ``dataset.background`` has a positive value in a bin to fit."""
+        if isinstance(self.dataset, MapDatasetOnOff) or self.dataset.background is None:
+            return False
+        values = self.flat(self.dataset.background)
+        return bool((np.isfinite(values) & (values > 0) & self.mask).any())

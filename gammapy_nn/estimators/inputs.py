@@ -1,0 +1,82 @@
+"""Whatever the estimator is given, as a list of checked fields."""
+
+import logging
+
+import numpy as np
+from gammapy.data import EventList
+from gammapy.datasets import Datasets, MapDataset
+from gammapy.maps import Geom, Map
+
+from ..utils.files import PathLike
+from ..utils.fits_file import open_fits
+from .field import MAX_BINS, Field, check_geom
+
+log = logging.getLogger(__name__)
+
+Input = MapDataset | Datasets | list[MapDataset] | Map | EventList
+
+
+def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
+    """The datasets in ``data``; a map or event list becomes one."""
+    if isinstance(data, EventList):
+        if geom is None:
+            raise ValueError(
+                "An EventList needs a geometry to be binned on: run(events, geom=geom)."
+            )
+        check_geom(geom)
+        counts = Map.from_geom(geom)
+        counts.fill_events(data)
+        data = counts
+    elif geom is not None:
+        raise ValueError("geom is only for an EventList: a dataset or map has its own.")
+    if isinstance(data, Map):
+        return [MapDataset(counts=data, name="counts")]
+    datasets = list(data) if isinstance(data, Datasets | list | tuple) else [data]
+    for dataset in datasets:
+        if not isinstance(dataset, MapDataset):
+            raise TypeError(
+                "Expected a MapDataset, Datasets, a counts Map or an EventList, not "
+                f"{type(dataset).__name__}."
+            )
+    if not datasets:
+        raise ValueError("The list of datasets is empty.")
+    if len(set(map(id, datasets))) < len(datasets):
+        raise ValueError("The same dataset is given twice.")
+    n_bins = sum(np.size(d.counts.data) for d in datasets if d.counts is not None)
+    if len(datasets) > 1 and n_bins > MAX_BINS:
+        raise ValueError(
+            f"The datasets have {n_bins:,} bins, above the limit of {MAX_BINS:,}. Stack them."
+        )
+    return datasets
+
+
+def as_fields(datasets: list[MapDataset]) -> list[Field]:
+    """The datasets that have counts to fit. It is an error if none has."""
+    fields = [Field.of(dataset) for dataset in datasets]
+    if not any(field.mask.any() for field in fields):
+        raise ValueError("Nothing is left to fit: mask_safe and mask_fit exclude every bin.")
+    if not any(field.counts.any() for field in fields):
+        raise ValueError("There are no counts inside the dataset's mask.")
+    for field in fields:
+        if not field.counts.any():
+            log.warning("Dataset %r is left out: it has no counts in its mask.", field.dataset.name)
+    return [field for field in fields if field.counts.any()]
+
+
+def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset | Map:
+    """The dataset in a FITS file or, if it holds none or ``hdu`` is given, a counts map."""
+    with open_fits(path, "a dataset or counts map") as hdus:
+        if hdu is not None:
+            return Map.from_hdulist(hdus, hdu=hdu)
+        if "NN_KIND" in hdus[0].header:
+            raise ValueError(f"it is a {hdus[0].header['NN_KIND']}")
+        if "COUNTS" in hdus:
+            return MapDataset.from_hdulist(hdus, name=hdus[0].header.get("NAME"))
+        if "EVENTS" in hdus:
+            raise ValueError("it is an event list. Bin it first, or use 'gammapy-nn run'.")
+        maps = [
+            h.name for h in hdus if h.is_image and h.size or h.header.get("PIXTYPE") == "HEALPIX"
+        ]
+        if len(maps) != 1:
+            raise ValueError(f"it has {len(maps)} maps {maps}. Name the HDU that holds the counts.")
+        return Map.from_hdulist(hdus, hdu=maps[0])

@@ -1,0 +1,170 @@
+"""Figures of a `SeparationResult`."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from gammapy.maps import Map, WcsNDMap
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter
+
+from .result import SeparationResult
+
+COLOURS = {"source": "C1", "background": "C0"}
+
+
+def peek(result: SeparationResult, truth: Map | None) -> Figure:
+    """See `SeparationResult.peek`."""
+    figure = plt.figure(figsize=(14, 8), layout="constrained")
+    grid = figure.add_gridspec(2, 3)
+    source, background = (result.components[name].image for name in COLOURS)
+    counts = (
+        result.counts.sum_over_axes(keepdims=False) if result.counts.geom.axes else result.counts
+    )
+    for i, (title, image) in enumerate(
+        (("Data", counts), ("Source", source), ("Background", background))
+    ):
+        _show(figure, grid[0, i], image, title, "Counts per pixel", vmin=0)
+    residual, expected = _flat(counts), _flat(source + background).data
+    width = max(1.0, min(expected.shape) / 50)
+    variance = gaussian_filter(expected, width / np.sqrt(2), mode="constant") / (
+        4 * np.pi * width**2
+    )
+    excess = gaussian_filter(residual.data - expected, width, mode="constant")
+    residual = residual.copy(
+        data=np.where(expected > 0, excess / np.sqrt(variance + 1e-30), np.nan)
+    )
+    _show(
+        figure, grid[1, 0], residual, "Smoothed residuals", "Sigma", cmap="RdBu_r", vmin=-5, vmax=5
+    )
+    plot_spectra(result, figure.add_subplot(grid[1, 1]), truth)
+    plot_profile(result, figure.add_subplot(grid[1, 2]), truth)
+    counts_text = f"{result.source_counts:.0f} ± {result.source_counts_err:.0f} source counts"
+    figure.suptitle(f"{counts_text if result.sources else 'No source'}, p = {result.p_value:.2g}")
+    return figure
+
+
+def plot_spectra(result: SeparationResult, ax: Axes | None, truth: Map | None) -> Axes:
+    """See `SeparationResult.plot_spectra`."""
+    ax = ax or plt.gca()
+    edges, centres = _energy_axis(result, ax)
+    counts = np.array(result.spectra["counts"])
+    ax.errorbar(centres, counts, np.sqrt(counts), fmt="k.", label="data")
+    for i, (name, part) in enumerate(result.components.items()):
+        if part.counts > 0:
+            colour = COLOURS.get(name, f"C{i}")
+            low, high = part.spectrum - part.spectrum_err, part.spectrum + part.spectrum_err
+            ax.stairs(part.spectrum, edges, baseline=None, color=colour, label=name)
+            ax.stairs(high, edges, baseline=low, fill=True, color=colour, alpha=0.3)
+    if truth is not None:
+        ax.plot(
+            centres, truth.data.reshape(len(counts), -1).sum(1), "x", color="0.3", label="reference"
+        )
+    ax.set(
+        yscale="log",
+        ylabel="Counts per bin",
+        ylim=(max(0.3, 1e-5 * counts.max()), 2 * counts.max()),
+    )
+    ax.legend()
+    return ax
+
+
+def plot_profile(result: SeparationResult, ax: Axes | None, truth: Map | None) -> Axes:
+    """See `SeparationResult.plot_profile`."""
+    ax = ax or plt.gca()
+    source = result.components["source"]
+    counts, background = _profile(result.counts), _profile(result.background)
+    x, value, error = _longitudes(result, ax), _profile(source.image), _profile(source.image_err)
+    ax.errorbar(
+        x, counts - background, np.sqrt(counts), fmt=".", color="0.6", label="data − background"
+    )
+    ax.plot(x, value, color=COLOURS["source"], label="source", zorder=3)
+    ax.fill_between(x, value - error, value + error, color=COLOURS["source"], alpha=0.3, zorder=3)
+    if truth is not None:
+        ax.plot(x, _profile(truth), "--", color="k", label="reference", zorder=4)
+    ax.set_ylabel("Counts per column")
+    ax.legend()
+    return ax
+
+
+def plot_sources(result: SeparationResult) -> Figure:
+    """See `SeparationResult.plot_sources`."""
+    n = len(result.sources) + 1
+    columns, rows = min(n, 3), -(-n // 3)
+    figure = plt.figure(figsize=(4.7 * columns, 4 * rows), layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    for i, part in enumerate(result.sources):
+        title = f"Source {i}: {part.counts:.0f} ± {part.counts_err:.0f}"
+        _show(figure, grid[i], part.image, title, "Counts per pixel", vmin=0)
+    plot_spectra(result, figure.add_subplot(grid[n - 1]), None)
+    return figure
+
+
+def plot_members(result: SeparationResult) -> Figure:
+    """See `SeparationResult.plot_members`."""
+    members = result.members[np.argsort(result.members["loss"])][:20]
+    rows = -(-len(members) // 5)
+    figure = plt.figure(figsize=(14, 4 + 2.7 * rows), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[4, 2.7 * rows])
+    spectra, profiles, losses = top.subplots(1, 3)
+    centres, x = _energy_axis(result, spectra)[1], _longitudes(result, profiles)
+    geom, grid = result.counts.geom.to_image(), bottom.add_gridspec(rows, 5)
+    brightest = float(np.max(members["source_image"])) or 1.0
+    for i, member in enumerate(members):
+        for name, colour in COLOURS.items():
+            style = {"color": colour, "alpha": 0.6, "label": None if i else name}
+            spectrum = np.atleast_1d(member[f"{name}_spectrum"])
+            spectra.plot(centres, spectrum / (spectrum.sum() or 1), **style)
+            profiles.plot(x, _profile(Map.from_geom(geom, data=member[f"{name}_image"])), **style)
+        curve = np.atleast_1d(member["loss_curve"])
+        losses.plot(np.linspace(0, 1, len(curve)), curve, color="0.3", alpha=0.6)
+        image = Map.from_geom(geom, data=member["source_image"])
+        title = f"Weight {member['weight']:.2f}, loss {member['loss']:.1f}"
+        _show(bottom, grid[i], image, title, None, vmin=0, vmax=brightest)
+    spectra.set_ylabel("Share of counts per bin")
+    spectra.legend()
+    profiles.set_ylabel("Counts per column")
+    losses.set(
+        xlabel="Share of the training", ylabel="Loss above the best member's", yscale="symlog"
+    )
+    return figure
+
+
+def _flat(image: Map) -> WcsNDMap:
+    return image.to_wcs(normalize=True) if image.geom.is_hpx else image
+
+
+def _show(
+    figure: Figure, place: object, image: Map, title: str, unit: str | None, **style: object
+) -> None:
+    image = _flat(image)
+    ax = figure.add_subplot(place, projection=image.geom.wcs)
+    image.plot(ax=ax, **{"cmap": "afmhot", **style})
+    ax.set_title(title)
+    if unit:
+        figure.colorbar(ax.images[0], ax=ax, label=unit, shrink=0.85)
+
+
+def _profile(counts: Map) -> np.ndarray:
+    """Sum over energy and latitude."""
+    image = _flat(counts.sum_over_axes(keepdims=False) if counts.geom.axes else counts)
+    return np.nansum(image.data, axis=0)
+
+
+def _longitudes(result: SeparationResult, ax: Axes) -> np.ndarray:
+    """Label the x axis of a profile, and return each column's offset from the map's centre."""
+    geom = _flat(result.components["source"].image).geom
+    n = geom.data_shape[-1]
+    name = "Galactic longitude" if geom.frame == "galactic" else "right ascension"
+    x = (np.arange(n) - (n - 1) / 2) * geom.wcs.wcs.cdelt[0]
+    ax.set(xlabel=f"Offset along {name} [deg]", xlim=(x[0] + 1e-9, x[-1]))
+    return x
+
+
+def _energy_axis(result: SeparationResult, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """Label the x axis of a spectrum, and return the bins' edges and centres."""
+    if not result.counts.geom.axes:
+        ax.set(xlabel="All energies", xticks=[])
+        return np.array([0.0, 1.0]), np.array([0.5])
+    axis = result.counts.geom.axes[0]
+    ax.set(xlabel=f"{axis.name.capitalize()} [{axis.unit}]", xscale=axis.as_plot_scale)
+    return axis.edges.value, axis.center.value

@@ -1,0 +1,244 @@
+"""The estimator that separates source from background."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+from gammapy.datasets import Datasets
+from gammapy.estimators import Estimator
+from gammapy.maps import Geom
+from gammapy.utils.pbar import progress_bar
+from regions import SkyRegion
+
+from .. import __version__
+from ..fields.ensemble import separate
+from ..fields.grouping import MAX_SOURCES
+from ..fields.paper import separate_as_published
+from ..fields.run import Cube
+from ..fields.summary import Separation
+from ..utils.device import resolve_device
+from ..utils.seeds import RandomState
+from ..utils.threads import torch_threads_for
+from .assemble import assemble
+from .canvas import Canvas
+from .exclusion import Exclusion, excluded, exclusion_parts, inside
+from .field import Field
+from .inputs import Input, as_datasets, as_fields
+from .joint import RunBuilder, folded_response
+from .result import SeparationResult
+from .sky import plane_coordinates
+
+
+class EnsembleSeparationEstimator(Estimator):
+    """Separate counts into source and background with an ensemble of small networks.
+
+    Parameters
+    ----------
+    exclusion_mask : `~gammapy.maps.Map`, `~regions.SkyRegion` or list of regions, optional
+        Where a source may be: a map that is True where there is none, or the regions that hold
+        it. By default the whole field is searched; ``recipe="paper"`` then allows a central
+        circle whose radius is a third of the map's width.
+    off_fraction : float, optional
+        The soft hat. In each pixel where the mask is True, the source is at most this share of
+        the background, both summed over energy. Default is 0.
+    background_threshold : bool, optional
+        Keep the background of each pixel below the mean counts of all pixels. This is right only
+        for a flat acceptance. Default is False.
+    background : {"auto", "template", "smooth", "flat"}, optional
+        ``dataset.background`` times a learned correction; learned outright; or the same in every
+        pixel. The default, "auto", takes the template if there is one, else "smooth".
+    recipe : {"default", "paper"}, optional
+        "paper" is the published networks, optimiser and weights. It uses no template, stacks
+        several datasets, and its errors are the members' spread.
+    n_members : int, optional
+        Size of the ensemble. Default is 10.
+    n_sources : int or "auto", optional
+        How many sources to report in ``result.sources``. The default, 1, reports all emission as
+        one. "auto" counts sources that lie apart, or overlap but differ in spectrum and centre.
+    n_steps : int, optional
+        Adam steps of ``recipe="paper"`` (default 10,000), or the most second-order steps of a
+        default member (default 40).
+    random_state : int or `~numpy.random.Generator`, optional
+        Seed. Default is 0.
+    device : str, optional
+        "cpu" (default), "cuda" or "cuda:N".
+    anchors : list of `~regions.SkyRegion`, optional
+        One region about the centre of each source. They set the number and order of sources.
+    """
+
+    tag = "EnsembleSeparationEstimator"
+
+    def __init__(
+        self,
+        exclusion_mask: Exclusion = None,
+        off_fraction: float = 0.0,
+        background_threshold: bool = False,
+        background: str = "auto",
+        recipe: str = "default",
+        n_members: int = 10,
+        n_sources: int | str = 1,
+        n_steps: int | None = None,
+        random_state: RandomState = 0,
+        device: str = "cpu",
+        anchors: Sequence[SkyRegion] | None = None,
+    ) -> None:
+        self.exclusion_mask = exclusion_mask
+        self.off_fraction = off_fraction
+        self.background_threshold = background_threshold
+        self.background = background
+        self.recipe = recipe
+        self.n_members = n_members
+        self.n_sources = n_sources
+        self.n_steps = n_steps
+        self.random_state = random_state
+        self.device = device
+        self.anchors = anchors
+        self._check_settings()
+
+    def run(self, datasets: Input, geom: Geom | None = None) -> SeparationResult:
+        """Separate the counts inside each dataset's mask. The input is not changed.
+
+        Parameters
+        ----------
+        datasets : `~gammapy.datasets.MapDataset`, `~gammapy.datasets.Datasets`, `~gammapy.maps.Map` or `~gammapy.data.EventList`
+            Several datasets are fitted together: one sky, and a background for each.
+        geom : `~gammapy.maps.Geom`, optional
+            The geometry to bin an event list on.
+
+        Returns
+        -------
+        result : `SeparationResult`
+            On the input's geometry or, for datasets that differ in it, on one that covers them.
+        """  # noqa: E501
+        self._check_settings()
+        inputs = as_datasets(datasets, geom)
+        if self.recipe == "paper" and len(inputs) > 1:
+            inputs = [Datasets(inputs).stack_reduce(name="stacked")]
+        fields = as_fields(inputs)
+        canvas = Canvas(fields)
+        kinds = [self._background_kind(field) for field in fields]
+        with torch_threads_for(max(field.counts.size for field in fields)), torch.no_grad():
+            cubes = self._make_cubes(fields, kinds, canvas.geom)
+            separation = self._separate(fields, cubes, kinds, canvas.geom)
+        return assemble(separation, fields, canvas, self._provenance(kinds))
+
+    def _check_settings(self) -> None:
+        for name, choices in (
+            ("recipe", ("default", "paper")),
+            ("background", ("auto", "template", "smooth", "flat")),
+        ):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
+        for name, other, most in (
+            ("n_members", (), 1000),
+            ("n_steps", (None,), 10**7),
+            ("n_sources", ("auto",), MAX_SOURCES),
+        ):
+            value = getattr(self, name)
+            if value not in other and not (isinstance(value, Integral) and 1 <= int(value) <= most):
+                also = "".join(f" or {choice!r}" for choice in other)
+                raise ValueError(
+                    f"{name} must be an integer from 1 to {most}{also}, not {value!r}."
+                )
+        if not (isinstance(self.off_fraction, Real) and 0 <= self.off_fraction < np.inf):
+            raise ValueError(f"off_fraction must be zero or positive, not {self.off_fraction!r}.")
+        exclusion_parts(self.exclusion_mask)
+        resolve_device(self.device)
+        if self.anchors is not None:
+            if not all(isinstance(anchor, SkyRegion) for anchor in self.anchors):
+                raise TypeError("anchors must be a list of sky regions.")
+            if self.n_sources not in (1, "auto", len(self.anchors)):
+                raise ValueError(
+                    f"n_sources is {self.n_sources}, with {len(self.anchors)} anchors."
+                )
+        if self.recipe == "paper":
+            if self.n_sources != 1 or self.anchors or self.background == "template":
+                raise ValueError("recipe='paper' has one source, no anchors and no template.")
+        elif self.off_fraction and self.exclusion_mask is None:
+            raise ValueError(
+                "off_fraction limits the source where exclusion_mask is True: give a mask."
+            )
+
+    def _background_kind(self, field: Field) -> str:
+        if self.background != "auto":
+            return self.background
+        return "template" if self.recipe == "default" and field.has_template() else "smooth"
+
+    def _make_cubes(self, fields: list[Field], kinds: list[str], reference: Geom) -> list[Cube]:
+        device = resolve_device(self.device)
+        cubes = [
+            field.cube(reference, kind, device) for field, kind in zip(fields, kinds, strict=True)
+        ]
+        responses = (
+            [folded_response(field, reference) for field in fields] if len(fields) > 1 else [None]
+        )
+        if all(response is not None for response in responses):
+            for cube, response in zip(cubes, responses, strict=True):
+                cube.response = cube.counts.new_tensor(response)
+        if self.exclusion_mask is None and self.recipe == "default":
+            return cubes
+        for field, cube in zip(fields, cubes, strict=True):
+            if self.exclusion_mask is None:
+                low, high = cube.xy.amin(0), cube.xy.amax(0)
+                cube.off = (cube.xy - (low + high) / 2).norm(dim=1) > (high - low + 1).min() / 3
+            else:
+                cube.off = torch.as_tensor(
+                    ~excluded(self.exclusion_mask, field.directions), device=device
+                )
+        hats = torch.cat([cube.off for cube in cubes if cube.off is not None])
+        if hats.all() and not self.off_fraction:
+            raise ValueError(
+                "exclusion_mask leaves no room for a source. It must be False where a source may "
+                "be, or be None to search the whole field."
+            )
+        if self.off_fraction and not hats.any():
+            raise ValueError(
+                "off_fraction needs pixels where exclusion_mask is True, and there are none."
+            )
+        return cubes
+
+    def _separate(
+        self, fields: list[Field], cubes: list[Cube], kinds: list[str], reference: Geom
+    ) -> Separation:
+        common = (
+            self.n_members,
+            self.random_state,
+            float(self.off_fraction),
+            self.background_threshold,
+        )
+        progress = partial(progress_bar, desc="Separation")
+        if self.recipe == "paper":
+            return separate_as_published(
+                cubes[0], *common, kinds[0] == "flat", self.n_steps, progress
+            )
+        anchors = None
+        if self.anchors:
+            anchors = cubes[0].xy.new_tensor([_anchor(a, fields, reference) for a in self.anchors])
+        n_sources = self.n_sources if anchors is None else len(anchors)
+        builder = RunBuilder(fields, cubes, kinds)
+        return separate(builder, *common, n_sources, anchors, self.n_steps, progress)
+
+    def _provenance(self, kinds: list[str]) -> dict:
+        seed = self.random_state
+        return {
+            "version": __version__,
+            "recipe": self.recipe,
+            "background": ", ".join(sorted(set(kinds))),
+            "exclusion_mask": self.exclusion_mask is not None,
+            "off_fraction": float(self.off_fraction),
+            "background_threshold": bool(self.background_threshold),
+            "n_steps": self.n_steps and int(self.n_steps),
+            "random_state": int(seed) if isinstance(seed, Integral) else None,
+        }
+
+
+def _anchor(region: SkyRegion, fields: list[Field], reference: Geom) -> list[float]:
+    """Centre and radius of the fitted pixels in ``region``, in flat coordinates."""
+    directions = np.concatenate([field.directions for field in fields])
+    directions = directions[inside(region, directions)]
+    if not len(directions):
+        raise ValueError(f"This anchor holds no pixel that is fitted:\n{region}")
+    xy = plane_coordinates(reference, directions)
+    return [*xy.mean(0), float(np.linalg.norm(xy - xy.mean(0), axis=1).max()) + 0.5]

@@ -1,0 +1,121 @@
+"""The default recipe: find the sources, then refit them with networks of differing design."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..utils.seeds import RandomState, member_seeds
+from .constraints import background_ceiling
+from .grouping import group_sources
+from .likelihood import one_component, poisson_loss
+from .model import Model
+from .optimiser import Fit, minimise
+from .run import Run
+from .search import ALPHA, Detection, Snapshot, add_unit, find_sources
+from .summary import ALL, Average, Estimates, Member, Separation, summarise
+
+RunFactory = Callable[[np.random.Generator, float, list[Run] | None], list[Run]]
+"""Builds the runs from a generator, a factor on correlation lengths, and runs to start from."""
+
+TEMPERATURE = 3.0
+"""Members are weighted by their evidence to the power 1 / TEMPERATURE, since each is only an
+approximate model, and its evidence an approximate integral."""
+
+STRETCH = 1.35
+"""Members' correlation lengths span this factor to either side."""
+
+
+def separate(
+    make_runs: RunFactory,
+    n_members: int,
+    random_state: RandomState,
+    off_fraction: float = 0.0,
+    threshold: bool = False,
+    n_sources: int | str = 1,
+    anchors: torch.Tensor | None = None,
+    n_steps: int | None = None,
+    progress: Callable[[list], Iterable] = iter,
+) -> Separation:
+    """Separate sources from background in the runs that ``make_runs`` builds."""
+    first, *seeds = member_seeds(random_state, n_members + 1)
+    runs = make_runs(np.random.default_rng(first), 1.0, None)
+    rigid = off_fraction > 0 or all(len(run.own) + len(run.shared) == 1 for run in runs)
+    found = find_sources(Model(runs, [], off_fraction), fills_field=rigid)
+    base, groups = group_sources(found.fit, n_sources, anchors)
+    cubes = [run.cube for run in runs]
+    strengths = _strengths(base)
+    stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
+    average, members, log_weights = Average(), [], []
+    for seed, stretch in progress(list(zip(seeds, stretches, strict=True))):
+        rng = np.random.default_rng(seed)
+        sources = [
+            s.detailed(cubes, ts, rng) for s, ts in zip(base.model.sources, strengths, strict=True)
+        ]
+        model = Model(make_runs(rng, float(stretch), runs), sources, off_fraction)
+        fit = _train(model, n_steps or 40, threshold)
+        estimates = summarise(fit, groups)
+        log_weights.append(fit.log_evidence / TEMPERATURE)
+        average.add(estimates, log_weights[-1])
+        values = {key: value for key, (value, _) in estimates.items() if key[2] != "cube"}
+        members.append(Member(fit.loss, fit.losses, fit.converged, values))
+    for member, log_weight in zip(members, log_weights, strict=True):
+        member.weight = math.exp(log_weight - average.log_weight)
+    loss = sum(member.weight * member.loss for member in members)
+    ts = max(2 * (found.null_loss - loss), 0.0) if base.model.sources else 0.0
+    interval = (
+        _interval(average.estimates) if base.model.sources else _limit(found, average.estimates)
+    )
+    raw = sum(float(poisson_loss(c.counts, one_component(c.counts, c.mask), c.mask)) for c in cubes)
+    return Separation(
+        {key: (value, variance.sqrt()) for key, (value, variance) in average.estimates.items()},
+        members,
+        len(groups),
+        interval,
+        ts,
+        found.p_value,
+        found.p_value < ALPHA,
+        {"raw": 2 * (raw - loss), "smooth": ts},
+    )
+
+
+def _train(model: Model, n_steps: int, threshold: bool) -> Fit:
+    """Fit one member; with the ``threshold``, cap its background and refit the sources on that."""
+    fit = minimise(model, n_steps, tolerance=0.05)
+    if threshold:
+        for run in model.runs:
+            run.ceiling = background_ceiling(run.cube)
+        capped = minimise(model, n_steps, tune=False, hold_background=True)
+        fit = replace(capped, losses=fit.losses + capped.losses)
+    return fit
+
+
+def _strengths(fit: Fit) -> list[float]:
+    """About the test statistic of each source."""
+    strengths = np.zeros(len(fit.model.sources))
+    for run in fit.model.runs:
+        parts = fit.model.parts(run)
+        expected = fit.model.expected(run, parts)
+        strengths += [float((part.counts**2 / part.take(expected)).sum()) for part in parts[1:]]
+    return strengths.tolist()
+
+
+def _interval(estimates: Estimates) -> tuple[float, float]:
+    """The 95% interval on the source counts, from end to end of what the data cannot decide."""
+    total = estimates["source", ALL, "total"]
+    low, high = (estimates.get(("source", ALL, end), total) for end in ("least", "most"))
+    return max(float(low[0] - 2 * low[1].sqrt()), 0.0), float(high[0] + 2 * high[1].sqrt())
+
+
+def _limit(found: Detection, estimates: Estimates) -> tuple[float, float]:
+    """With no source accepted, take the error and upper limit from the best candidate."""
+    state = Snapshot(found.fit)
+    model = add_unit(found.fit.model, found.best, found.energies, None)
+    counts = sum(float(model.parts(run)[1].counts.sum()) for run in model.runs)
+    state.restore()
+    error = counts / max(found.best.score / math.sqrt(found.best.variance), 1.0)
+    zero = estimates["background", ALL, "total"][0] * 0
+    estimates["source", ALL, "total"] = zero, zero + counts**2 + error**2
+    return 0.0, counts + 2 * error

@@ -1,0 +1,94 @@
+"""The model of many runs: one sky, and a background for each run."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from .constraints import hat_factor
+from .likelihood import TINY, poisson_loss, poisson_residual
+from .linear import Part, fisher_block
+from .run import Run
+from .source import Source
+from .weights import Weights
+
+
+@dataclass(eq=False)
+class Model:
+    """Expected counts of each run: its background, what is known, and the sources.
+
+    ``off_fraction`` above zero is the soft hat. A hard hat is a response of zero.
+    """
+
+    runs: list[Run]
+    sources: list[Source] = field(default_factory=list)
+    off_fraction: float = 0.0
+
+    @property
+    def shared_weights(self) -> list[Weights]:
+        """The weights that all runs have in common."""
+        sky = [weights for source in self.sources for weights in source.weights]
+        return [term.weights for term in self.runs[0].shared] + sky
+
+    @property
+    def weights(self) -> list[Weights]:
+        """Each run's own weights in turn, then the shared ones."""
+        return [term.weights for run in self.runs for term in run.own] + self.shared_weights
+
+    def parts(self, run: Run, derivatives: bool = False) -> list[Part]:
+        """The background of ``run``, then each source in it."""
+        background = run.background()
+        sources = [source.part(run.cube, derivatives) for source in self.sources]
+        if sources and self.off_fraction and run.cube.off is not None:
+            mask = run.cube.mask
+            image = (add_parts(torch.zeros_like(mask), sources) * mask).sum(0)
+            level = (background.counts * mask).sum(0)
+            factor = hat_factor(image, level, run.cube.off, self.off_fraction)
+            for part in sources:
+                part.counts *= factor[part.where]
+                for term in part.terms[::2]:  # a capped pixel does not follow the image's weights
+                    term.pixels = term.pixels * (factor[part.where, None] == 1)
+        return [background, *sources]
+
+    def expected(self, run: Run, parts: list[Part] | None = None) -> Tensor:
+        """All expected counts of ``run``."""
+        background, *sources = self.parts(run) if parts is None else parts
+        return add_parts(
+            background.counts + (TINY if run.cube.known is None else run.cube.known + TINY), sources
+        )
+
+    def loss(self) -> float:
+        """Negative log-likelihood."""
+        return sum(
+            float(poisson_loss(run.cube.counts, self.expected(run), run.cube.mask))
+            for run in self.runs
+        )
+
+    def score(self, run: Run) -> Tensor:
+        """Gradient of the log-likelihood of ``run``, by its own weights and the shared ones."""
+        parts = self.parts(run, derivatives=True)
+        residual = poisson_residual(run.cube.counts, self.expected(run, parts), run.cube.mask)
+        return torch.cat([part.project(residual) for part in parts])
+
+    def linearise(self, run: Run) -> tuple[Tensor, Tensor]:
+        """Score and Fisher matrix of ``run``, over its own weights and then the shared ones."""
+        parts = self.parts(run, derivatives=True)
+        expected = self.expected(run, parts)
+        residual = poisson_residual(run.cube.counts, expected, run.cube.mask)
+        weight = run.cube.mask / expected
+        blocks: list[list[Tensor]] = []
+        for i, one in enumerate(parts):
+            lower = [row[i].T for row in blocks]
+            blocks.append(lower + [fisher_block(one, two, weight) for two in parts[i:]])
+        score = torch.cat([part.project(residual) for part in parts])
+        return score, torch.cat([torch.cat(row, 1) for row in blocks])
+
+
+def add_parts(cube: Tensor, parts: list[Part]) -> Tensor:
+    """Add ``parts`` to ``cube``, in place."""
+    for part in parts:
+        if part.where is None:
+            cube += part.counts
+        else:
+            cube.index_add_(1, part.where, part.counts)
+    return cube

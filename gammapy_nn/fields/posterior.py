@@ -1,0 +1,108 @@
+"""The Gaussian approximation to the posterior of a model's weights.
+
+Runs are coupled only through the shared weights, so each run's own weights are eliminated in
+turn, and the cost grows linearly with the number of runs.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .model import Model
+
+
+@dataclass
+class Curvature:
+    """Score and Fisher matrix of the likelihood, in blocks."""
+
+    score: Tensor
+    own: list[Tensor]
+    mixed: list[Tensor]
+    shared: Tensor
+
+    @classmethod
+    def of(cls, model: Model) -> "Curvature":
+        """At the model's present weights."""
+        n_shared = sum(map(len, model.shared_weights))
+        like = model.runs[0].base
+        shared_score, shared = like.new_zeros(n_shared), like.new_zeros(n_shared, n_shared)
+        scores, own, mixed = [], [], []
+        for run in model.runs:
+            score, fisher = model.linearise(run)
+            n = len(score) - n_shared
+            scores.append(score[:n])
+            own.append(fisher[:n, :n].clone())
+            mixed.append(fisher[:n, n:].clone())
+            shared_score += score[n:]
+            shared += fisher[n:, n:]
+        return cls(torch.cat([*scores, shared_score]), own, mixed, shared)
+
+    def diagonal(self) -> Tensor:
+        """Diagonal of the Fisher matrix."""
+        return torch.cat([block.diagonal() for block in [*self.own, self.shared]])
+
+
+class Posterior:
+    """The inverse of a Fisher matrix plus a diagonal ``precision``."""
+
+    def __init__(self, curvature: Curvature, precision: Tensor) -> None:
+        self.sizes = [len(block) for block in curvature.own] + [len(curvature.shared)]
+        *precisions, last = (precision + 1e-13 * curvature.diagonal()).split(self.sizes)
+        reduced = curvature.shared + torch.diag(last)
+        self.factors, self.gains = [], []
+        for own, mixed, prior in zip(curvature.own, curvature.mixed, precisions, strict=True):
+            self.factors.append(_cholesky(own + torch.diag(prior)))
+            self.gains.append(torch.cholesky_solve(mixed, self.factors[-1]))
+            reduced -= mixed.T @ self.gains[-1]
+        self.factor = _cholesky(reduced)
+        self.shared_covariance = torch.cholesky_inverse(self.factor)
+
+    def solve(self, vector: Tensor) -> Tensor:
+        """The covariance times ``vector``."""
+        *own, shared = vector.split(self.sizes)
+        for gain, piece in zip(self.gains, own, strict=True):
+            shared = shared - piece @ gain
+        shared = self.shared_covariance @ shared
+        pieces = [
+            torch.cholesky_solve(piece[:, None], factor)[:, 0] - gain @ shared
+            for piece, factor, gain in zip(own, self.factors, self.gains, strict=True)
+        ]
+        return torch.cat([*pieces, shared])
+
+    def variances(self) -> Tensor:
+        """Diagonal of the covariance."""
+        pieces = [
+            torch.cholesky_inverse(factor).diagonal()
+            + (gain @ self.shared_covariance * gain).sum(1)
+            for factor, gain in zip(self.factors, self.gains, strict=True)
+        ]
+        return torch.cat([*pieces, self.shared_covariance.diagonal()])
+
+    def covariance(self, run: int) -> Tensor:
+        """Covariance of one run's own weights and the shared ones."""
+        mixed = -self.gains[run] @ self.shared_covariance
+        own = torch.cholesky_inverse(self.factors[run]) - mixed @ self.gains[run].T
+        return torch.cat(
+            [torch.cat([own, mixed], 1), torch.cat([mixed.T, self.shared_covariance], 1)]
+        )
+
+    def gather(self, gradients: list[Tensor]) -> Tensor:
+        """One vector over all weights, from each run's vector over its own and the shared ones."""
+        pairs = list(zip(gradients, self.sizes, strict=False))
+        shared = torch.stack([gradient[n:] for gradient, n in pairs]).sum(0)
+        return torch.cat([*(gradient[:n] for gradient, n in pairs), shared])
+
+    def log_determinant(self) -> float:
+        """Log-determinant of the inverse covariance."""
+        return 2 * sum(float(f.diagonal().log().sum()) for f in [*self.factors, self.factor])
+
+
+def _cholesky(matrix: Tensor) -> Tensor:
+    """Cholesky factor, with a growing ridge where rounding has made the matrix indefinite."""
+    for ridge in (1e-10, 1e-7, 1e-4, 1e-1):
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if not failed:
+            return factor
+        matrix = matrix + ridge * torch.diag(matrix.diagonal().abs() + 1)
+    raise FloatingPointError("the fit has diverged: its Fisher matrix is not positive")

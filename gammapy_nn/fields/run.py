@@ -1,0 +1,70 @@
+"""The data of one observation, and its background network."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from .likelihood import TINY
+from .linear import Part, Term
+
+
+@dataclass(eq=False)
+class Cube:
+    """Counts and what is known about them. Cubes have the shape (planes, pixels).
+
+    Attributes
+    ----------
+    counts, mask
+        The mask is one in the bins to fit, and both are zero elsewhere.
+    xy, log_energy
+        Position of each pixel on the common sky plane, and natural log of each plane's energy.
+    template
+        Expected background up to a smooth factor, positive in every fitted bin.
+    response
+        Counts from a source of fixed surface brightness and a typical spectrum, in any unit.
+    known
+        Expected counts that are neither background nor fitted.
+    off
+        The pixels under the hat, where the source is zero or limited.
+    """
+
+    counts: Tensor
+    mask: Tensor
+    xy: Tensor
+    log_energy: Tensor
+    template: Tensor | None = None
+    response: Tensor | None = None
+    known: Tensor | None = None
+    off: Tensor | None = None
+
+    def without(self, pixels: Tensor) -> "Cube":
+        """The same cube with some ``pixels`` taken out of the fit."""
+        return replace(self, counts=self.counts * ~pixels, mask=self.mask * ~pixels)
+
+
+@dataclass(eq=False)
+class Run:
+    """A cube and its background: ``base`` times the exponential of a sum of linear layers.
+
+    The weights of ``own`` layers belong to this run; those of ``shared`` layers to all runs.
+    ``ceiling`` limits the background of a pixel, summed over planes.
+    """
+
+    cube: Cube
+    base: Tensor
+    own: list[Term]
+    shared: list[Term] = field(default_factory=list)
+    ceiling: float | None = None
+
+    def background(self) -> Part:
+        """Expected background in every bin, fitted or not."""
+        terms = self.own + self.shared
+        log_factor = terms[0].output()
+        for term in terms[1:]:
+            log_factor += term.output()
+        counts = log_factor.clamp_(-60, 60).exp_().mul_(self.base)
+        if self.ceiling is not None:
+            image = (counts * self.cube.mask).sum(0)
+            counts *= torch.clamp(self.ceiling / (image + TINY), max=1)
+        return Part(counts, terms)

@@ -1,0 +1,141 @@
+"""What a member says about the counts, and the weighted average over members."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .constraints import pedestal_range
+from .optimiser import Fit
+
+Key = tuple[str, int, str]
+"""Component ("background", "source", or "source 0"...), run, and projection."""
+
+ALL = -1
+"""In place of a run: the sum over all runs."""
+
+Estimates = dict[Key, tuple[Tensor, Tensor]]
+"""Value and variance of each quantity."""
+
+
+@dataclass
+class Member:
+    """One member's fit, with its images and spectra in each run."""
+
+    loss: float
+    losses: list[float]
+    converged: bool
+    values: dict[Key, Tensor]
+    weight: float = 0.0
+
+
+@dataclass
+class Separation:
+    """The outcome of either recipe. ``estimates`` holds values and errors."""
+
+    estimates: Estimates
+    members: list[Member]
+    n_sources: int
+    interval: tuple[float, float]
+    ts: float
+    p_value: float
+    accepted: bool
+    tests: dict[str, float]
+
+
+class Average:
+    """Weighted mean and total variance over members, holding one member at a time."""
+
+    def __init__(self) -> None:
+        self.log_weight = -math.inf
+        self.estimates: Estimates = {}
+
+    def add(self, estimates: Estimates, log_weight: float) -> None:
+        """Take in one member."""
+        top = max(log_weight, self.log_weight)
+        self.log_weight = top + math.log(
+            math.exp(self.log_weight - top) + math.exp(log_weight - top)
+        )
+        share = math.exp(log_weight - self.log_weight)
+        for key, (value, variance) in estimates.items():
+            mean, spread = self.estimates.get(key, (value, variance))
+            spread = torch.lerp(spread, variance, share) + share * (1 - share) * (value - mean) ** 2
+            self.estimates[key] = torch.lerp(mean, value, share), spread
+
+
+def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
+    """Cubes, images, spectra and totals of the background, the source and each of its ``groups``.
+
+    Variances come from the posterior of all weights, so each allows for the others.
+    """
+    model, estimates = fit.model, {}
+    components = {"background": [0], "source": list(range(1, len(model.sources) + 1))}
+    if len(groups) > 1:
+        components |= {f"source {i}": [k + 1 for k in group] for i, group in enumerate(groups)}
+    gradients: dict[str, list[Tensor]] = {name: [] for name in components}
+    for r, run in enumerate(model.runs):
+        parts, covariance = model.parts(run, derivatives=True), fit.posterior.covariance(r)
+        parts[0].counts *= run.cube.mask
+        sizes = [sum(part.sizes) for part in parts]
+        blocks = [row.split(sizes, 1)[k] for k, row in enumerate(covariance.split(sizes))]
+        errors = [(p.variance(b), p.image_variance(b)) for p, b in zip(parts, blocks, strict=True)]
+        spectra = [part.spectrum_jacobian() for part in parts]
+        for name, chosen in components.items():
+            cube, variance = torch.zeros_like(run.cube.mask), torch.zeros_like(run.cube.mask)
+            image_variance = torch.zeros_like(cube[0])
+            for k in chosen:
+                where = slice(None) if parts[k].where is None else parts[k].where
+                cube[:, where] += parts[k].counts
+                variance[:, where] += errors[k][0]
+                image_variance[where] += errors[k][1]
+            jacobian = torch.cat([s * (k in chosen) for k, s in enumerate(spectra)], 1)
+            estimates[name, r, "cube"] = cube, variance
+            estimates[name, r, "image"] = cube.sum(0), image_variance
+            estimates[name, r, "spectrum"] = cube.sum(1), (jacobian @ covariance * jacobian).sum(1)
+            gradients[name].append(jacobian.sum(0))
+    for name in components:
+        gradient = fit.posterior.gather(gradients[name])
+        total = sum(estimates[name, r, "spectrum"][0].sum() for r in range(len(model.runs)))
+        estimates[name, ALL, "total"] = total, gradient @ fit.posterior.solve(gradient)
+    if model.off_fraction and model.sources:
+        _add_pedestal(estimates, fit)
+    return estimates
+
+
+def _add_pedestal(estimates: Estimates, fit: Fit) -> None:
+    """Add to every variance the flat pedestal that the data cannot decide, and note its ends."""
+    model, total = fit.model, estimates["source", ALL, "total"][0]
+    low, high, spread, gradients = total, total, total * 0, []
+    for r, run in enumerate(model.runs):
+        cube = run.cube
+        assert cube.off is not None
+        image, noise = estimates["source", r, "image"]
+        level, spectrum = (
+            estimates["background", r, "image"][0],
+            estimates["source", r, "spectrum"][0],
+        )
+        shape = cube.mask * (spectrum / spectrum.sum())[:, None]
+        least, most = pedestal_range(image, 2 * noise.sqrt(), level, cube, model.off_fraction)
+        low, high = low + least * shape.sum(), high + most * shape.sum()
+        least, most = pedestal_range(image, 0.0, level, cube, model.off_fraction)
+        shape *= ((least**2 + least * most + most**2) / 3).sqrt()
+        spread = spread + shape.sum()
+        for name in ("source", "background"):
+            for view, size in (
+                ("cube", shape),
+                ("image", shape.sum(0)),
+                ("spectrum", shape.sum(1)),
+            ):
+                value, variance = estimates[name, r, view]
+                estimates[name, r, view] = value, variance + size**2
+        # The counts above the mean level under the hat are what the data do measure.
+        seen = cube.mask.any(0)
+        above = cube.mask * (1 - (cube.off & seen) * seen.sum() / (cube.off & seen).sum())
+        parts = model.parts(run, derivatives=True)
+        gradients.append(torch.cat([p.project(above) * (k > 0) for k, p in enumerate(parts)]))
+    gradient = fit.posterior.gather(gradients)
+    noise = gradient @ fit.posterior.solve(gradient)
+    estimates["source", ALL, "total"] = total, noise + spread**2
+    estimates["source", ALL, "least"] = low, noise
+    estimates["source", ALL, "most"] = high, noise

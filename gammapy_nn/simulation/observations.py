@@ -1,0 +1,119 @@
+"""Observations by an idealised array of H.E.S.S.'s size, with analytic response functions."""
+
+import numpy as np
+from astropy import units as u
+from astropy.coordinates import SkyCoord
+from astropy.time import Time
+from gammapy.data import FixedPointingInfo, Observation, Observations, observatory_locations
+from gammapy.datasets import MapDataset, MapDatasetEventSampler
+from gammapy.irf import PSF3D, Background2D, EffectiveAreaTable2D, EnergyDispersion2D
+from gammapy.makers import MapDatasetMaker
+from gammapy.maps import MapAxis, WcsGeom
+from gammapy.modeling.models import FoVBackgroundModel, Models, SkyModel
+
+from ..utils.seeds import RandomState, make_rng
+
+FOV_RADIUS = 2.5 * u.deg
+START = Time("2020-01-01T20:00:00")
+
+
+def effective_area(energy: u.Quantity) -> u.Quantity:
+    """On axis: 4e5 m2, with a threshold near 0.4 TeV."""
+    return 4e5 * u.m**2 / (1 + (0.4 * u.TeV / energy).to_value("") ** 3)
+
+
+def background_rate(energy: u.Quantity) -> u.Quantity:
+    """On axis: a power law of index 2.7, through the same threshold."""
+    area = (effective_area(energy) / (4e5 * u.m**2)).to_value("")
+    return 3e-4 * u.Unit("MeV-1 s-1 sr-1") * area * energy.to_value("TeV") ** -2.7
+
+
+def mock_irfs(fov_width: float = 1.5) -> dict:
+    """Effective area, dispersion, point spread function and background, for an `Observation`.
+
+    The background falls with offset as a Gaussian of ``fov_width`` degrees at 1 TeV, and more
+    slowly at higher energy.
+    """
+    energy = MapAxis.from_energy_bounds(0.05, 200, 36, unit="TeV")
+    true = energy.copy(name="energy_true")
+    offset = MapAxis.from_bounds(0, 4, 20, unit="deg", name="offset")
+    rad = MapAxis.from_bounds(0, 0.66, 66, unit="deg", name="rad")
+    migra = MapAxis.from_bounds(0.2, 5, 80, interp="log", name="migra")
+    log_energy = np.log(energy.center.value)[:, None]
+
+    def fall(width: float) -> np.ndarray:
+        return np.exp(-0.5 * (offset.center.value / (width * (1 + 0.06 * log_energy))) ** 2)
+
+    width = (0.05 + 0.015 * np.exp(-log_energy / 2))[..., None] * np.ones((1, offset.nbin, 1))
+    psf = np.exp(-0.5 * (rad.center.value / width) ** 2) / (2 * np.pi * width**2)
+    area, rate = effective_area(true.center)[:, None] * fall(1.9), background_rate(energy.center)
+    limits = {"LO_THRES": 0.2, "HI_THRES": 100.0}
+    return {
+        "aeff": EffectiveAreaTable2D([true, offset], area.value, area.unit, meta=limits),
+        "edisp": EnergyDispersion2D.from_gauss(true, migra, offset, bias=0, sigma=0.15),
+        "psf": PSF3D([true, offset, rad], psf, "deg-2"),
+        "bkg": Background2D([energy, offset], rate.value[:, None] * fall(fov_width), rate.unit),
+    }
+
+
+def simulate_observations(
+    models: SkyModel | Models | list[SkyModel],
+    target: SkyCoord,
+    n_runs: int = 4,
+    livetime: u.Quantity = 30 * u.min,
+    wobble: u.Quantity = 0.7 * u.deg,
+    template: bool = True,
+    random_state: RandomState = 0,
+) -> Observations:
+    """Wobble runs about ``target``, with events drawn by gammapy from ``models`` and a background.
+
+    Each run's true background differs from the one in its response, as real ones do: in level,
+    in spectral slope and in the width of the field. Source events have ``MC_ID`` above zero.
+
+    Parameters
+    ----------
+    models : `~gammapy.modeling.models.SkyModel` or list of them
+        The sky. An empty list gives background alone.
+    target : `~astropy.coordinates.SkyCoord`
+        The pointings lie ``wobble`` (default 0.7 deg) from it, at position angles 0, 90 deg...
+    n_runs : int, optional
+        Default is 4.
+    livetime : `~astropy.units.Quantity`, optional
+        Of each run. Default is 30 min.
+    template : bool, optional
+        Whether the observations come with a background response. Default is True.
+    random_state : int, optional
+        Seed.
+    """
+    rng, irfs = make_rng(random_state), mock_irfs()
+    axis = MapAxis.from_energy_bounds(0.1, 100, 24, unit="TeV")
+    true = MapAxis.from_energy_bounds(0.08, 150, 26, unit="TeV", name="energy_true")
+    observations = Observations()
+    for i in range(n_runs):
+        centre = target.icrs.directional_offset_by(90 * i * u.deg, wobble)
+        settings = {
+            "pointing": FixedPointingInfo(fixed_icrs=centre),
+            "location": observatory_locations["hess"],
+            "obs_id": i + 1,
+            "livetime": livetime,
+            "reference_time": START,
+            "tstart": i * 1.1 * livetime,
+        }
+        real = Observation.create(irfs=mock_irfs(rng.normal(1.4, 0.02)), **settings)
+        geom = WcsGeom.create(
+            skydir=centre, width=2 * FOV_RADIUS, binsz=0.1, axes=[axis], proj="TAN"
+        )
+        empty = MapDataset.create(geom, true, binsz_irf=1.0, reco_psf=False)
+        dataset = MapDatasetMaker(["exposure", "background", "psf", "edisp"]).run(empty, real)
+        background = FoVBackgroundModel(dataset_name=dataset.name)
+        background.spectral_model.norm.value = rng.lognormal(0, 0.15)
+        background.spectral_model.tilt.value = rng.normal(0, 0.05)
+        dataset.models = [background, *Models(models).copy()]
+        sampler = MapDatasetEventSampler(np.random.RandomState(rng.integers(2**31)))
+        observation = Observation.create(
+            irfs=irfs if template else irfs | {"bkg": None}, **settings
+        )
+        events = sampler.run(dataset, real)
+        events.table.meta.update(TELESCOP="mock")
+        observations.append(observation.copy(in_memory=True, events=events))
+    return observations
