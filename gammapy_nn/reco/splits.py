@@ -67,19 +67,25 @@ def shower_ids(events: Table) -> np.ndarray:
     return np.where(energy > 0, simulated, hash_columns(run, events["event_id"]))
 
 
-def _shuffled_ranks(events: Table, random_state: RandomState) -> tuple[np.ndarray, int]:
-    showers, index = np.unique(shower_ids(events), return_inverse=True)
-    return make_rng(random_state).permutation(len(showers))[index], len(showers)
+def _shuffled_ranks(showers: np.ndarray, random_state: RandomState) -> tuple[np.ndarray, int]:
+    distinct, index = np.unique(showers, return_inverse=True)
+    return make_rng(random_state).permutation(len(distinct))[index], len(distinct)
 
 
-def shower_folds(events: Table, n_folds: int = 5, random_state: RandomState = 0) -> np.ndarray:
-    """The fold of each event, from 0 to ``n_folds - 1``. Folds hold equally many showers."""
+def shower_folds(
+    events: Table, n_folds: int = 5, random_state: RandomState = 0, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """The fold of each event, from 0 to ``n_folds - 1``. Folds hold equally many showers.
+
+    With the mask ``rows``, only those events are dealt out and returned.
+    """
     if n_folds < 2:
         raise ValueError(f"n_folds must be at least 2, not {n_folds}")
-    ranks, n_showers = _shuffled_ranks(events, random_state)
+    showers = shower_ids(events)
+    ranks, n_showers = _shuffled_ranks(showers if rows is None else showers[rows], random_state)
     if n_showers < n_folds:
         raise ValueError(
-            f"The {len(events)} events come from {n_showers} showers, too few for {n_folds} folds. "
+            f"The {len(ranks)} events come from {n_showers} showers, too few for {n_folds} folds. "
             "Add events, or tell the showers apart with a column 'shower_id'."
         )
     return ranks % n_folds
@@ -91,6 +97,6 @@ def split_events(
     """Tables that share no shower, with the given ``fractions`` of the showers."""
     if min(fractions) <= 0 or not np.isclose(sum(fractions), 1):
         raise ValueError(f"The fractions must be positive and sum to 1: {list(fractions)}")
-    ranks, n_showers = _shuffled_ranks(events, random_state)
+    ranks, n_showers = _shuffled_ranks(shower_ids(events), random_state)
     part = np.searchsorted(np.cumsum(fractions[:-1]) * n_showers, ranks + 0.5)
     return [events[part == index] for index in range(len(fractions))]

@@ -153,6 +153,11 @@ class Trees:
         sizes = np.concatenate([member._sizes for member in members])
         return cls(feature, np.where(feature < 0, number / len(members), number), sizes)
 
+    def shifted(self, offset: float) -> Self:
+        """The trees that predict ``offset`` more."""
+        feature, number = np.append(self._feature, -1), np.append(self._number, offset)
+        return type(self)(feature, number, np.append(self._sizes, 1))
+
     def predict(self, x: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         """The sum over the trees for each row of the finite matrix ``x``, read as float32."""
         x = np.ascontiguousarray(x, dtype=np.float32)

@@ -1,5 +1,7 @@
 """Direction and geometry of showers seen by two or more telescopes."""
 
-from .geometry import classic_geometry
+from .disp import DispReconstructor
+from .geometry import Site, classic_geometry
+from .showers import Showers
 
-__all__ = ["classic_geometry"]
+__all__ = ["DispReconstructor", "Showers", "Site", "classic_geometry"]

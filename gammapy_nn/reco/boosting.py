@@ -1,0 +1,108 @@
+"""Boosted regression trees, and predictions for events that a model has not seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .binning import weighted_quantile
+from .trees import Trees, thread_count
+
+ONE_SIGMA = 0.6827
+_MAX_ROUNDS = 600
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A training set: the matrix ``x``, targets ``y``, weights, and the fold of each row."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    fold: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, keep: np.ndarray) -> "Rows":
+        return Rows(self.x[keep], self.y[keep], self.weight[keep], self.fold[keep])
+
+
+def out_of_fold(
+    fit: Callable[[Rows, Rows], Trees], rows: Rows, n_jobs: int | None, enough: float = np.inf
+) -> tuple[np.ndarray, list[Trees]]:
+    """Predict each fold with the trees of ``fit(other folds, this fold)``.
+
+    It stops once ``enough`` rows have a prediction, and leaves NaN in the others.
+    """
+    predicted, members = np.full(len(rows), np.nan), []
+    for fold in np.unique(rows.fold):
+        held = rows.fold == fold
+        members.append(fit(rows[~held], rows[held]))
+        predicted[held] = members[-1].predict(rows.x[held], n_jobs)
+        if np.isfinite(predicted).sum() >= enough:
+            break
+    return predicted, members
+
+
+@dataclass(frozen=True)
+class Booster:
+    """LightGBM, with the size of the trees set by the number of rows. The result is repeatable."""
+
+    seed: int
+    n_jobs: int | None
+    objective: str = "l2"
+
+    def fit(
+        self, rows: Rows, held: Rows | None = None, rounds: int = _MAX_ROUNDS, **settings: Any
+    ) -> Trees:
+        """Grow ``rounds`` trees, or fewer if ``held`` stops improving."""
+        import lightgbm
+
+        settings = {
+            "objective": self.objective,
+            "learning_rate": 0.1,
+            "num_leaves": int(np.clip(np.sqrt(len(rows)) / 5, 6, 63)),
+            "min_data_in_leaf": int(np.clip(len(rows) / 100, 3, 20)),
+            "min_sum_hessian_in_leaf": 1e-6,
+            "lambda_l2": 1.0,
+            "feature_fraction": 0.7,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "seed": self.seed,
+            "num_threads": thread_count(self.n_jobs),
+            "verbosity": -1,
+            **settings,
+        }
+        scale = rows.weight.mean()
+        data = lightgbm.Dataset(rows.x, rows.y, weight=rows.weight / scale, params=settings)
+        checks = []
+        if held is not None:
+            checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
+            settings["early_stopping_round"] = 20
+        return Trees.from_lightgbm(lightgbm.train(settings, data, rounds, valid_sets=checks))
+
+    def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
+        """Predictions out of fold for every row, and trees of the same size grown on all rows."""
+        predicted, members = out_of_fold(self.fit, rows, self.n_jobs)
+        return predicted, self.fit(rows, rounds=max(len(member) for member in members))
+
+
+def fit_error(rows: Rows, seed: int, n_jobs: int | None) -> Trees:
+    """Trees for the logarithm of the distance from zero that holds 68% of the residuals ``rows.y``.
+
+    The residuals must come from predictions out of fold. The trees are small, so that they hardly
+    fit the noise of the very residuals that then set their scale.
+    """
+    size = np.abs(rows.y)
+    typical = max(float(np.median(size)), 1e-9)
+    shape = Booster(seed, n_jobs, "gamma").fit(
+        Rows(rows.x, np.clip(size / typical, 1e-3, 30), rows.weight, rows.fold),
+        rounds=int(np.clip(len(rows) / 50, 5, 60)),
+        num_leaves=int(np.clip(len(rows) / 300, 3, 12)),
+        min_data_in_leaf=max(30, len(rows) // 200),
+    )
+    ratio = size / np.exp(shape.predict(rows.x, n_jobs))
+    return shape.shifted(np.log(max(weighted_quantile(ratio, ONE_SIGMA, rows.weight), 1e-9)))

@@ -1,0 +1,208 @@
+"""The Disp method: each image says how far along its axis the source lies."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from ...utils.model_file import Arrays, nest, unnest
+from ...utils.seeds import RandomState, member_seeds
+from .. import frames
+from ..boosting import Booster, Rows, fit_error
+from ..columns import event_weights, require, values
+from ..features import ZenithRange
+from ..model import Model
+from ..splits import shower_folds
+from ..trees import Trees
+from .combine import combine
+from .geometry import Geometry, Site, intersect_axes
+from .images import Images, available_parameters
+from .showers import Showers
+
+_N_FOLDS = 4
+_MIN_EVENTS = 20
+_SIGNED = ("time_gradient", "skewness")  # they change sign with the direction of the axis
+
+
+def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's axis, turned towards the crossing of the axes, and the inputs of the trees.
+
+    None of them tells where in the camera the image lies, or a point source in training would teach
+    the trees its position.
+    """
+    crossing = intersect_axes(images)
+    classic = Geometry(images, crossing, site)
+    towards = (crossing[images.event] - images.cog) * images.axis.conj()
+    turn = np.where(towards.real < 0, -1.0, 1.0)
+    total = images.sum(images["size"])[images.event]
+    parallel = np.abs(images.mean(images.axis**2, images["size"]))
+    columns = [
+        *(turn * v if name in _SIGNED else v for name, v in images.parameters.items()),
+        *(np.abs(images[name]) for name in _SIGNED if name in images.parameters),
+        images["width"] / images["length"],
+        images["size"] / (images["length"] * (images["width"] + 1e-3)),
+        images["size"] / total,
+        np.abs(towards.real),
+        classic.impact,
+        *(v[images.event] for v in (classic.distance, parallel, images.count, images.cos_zenith)),
+    ]
+    return turn * images.axis, np.clip(np.column_stack(columns), -1e30, 1e30).astype(np.float32)
+
+
+class DispReconstructor(Model):
+    """Direction and geometry of showers from two or more images, by the Disp method.
+
+    Boosted trees give each image's distance from the source, the odds of the two sides, and the
+    errors along and across its axis. The likeliest common point is the direction. The core and the
+    height of the maximum follow from it and from the images' centres.
+
+    Parameters
+    ----------
+    site : `~gammapy_nn.reco.stereo.Site`, optional
+        Altitude and geomagnetic field. Default is what the training file gives.
+    random_state : int, optional
+        Seed. Default is 0.
+    n_jobs : int, optional
+        Threads. Default is every core.
+
+    Attributes
+    ----------
+    parameters : list of str
+        The image parameters that training found, and that each usable image needs.
+    telescopes : dict
+        The mirror area in m2 (NaN if not given) of each telescope id that training saw.
+    zenith : `~gammapy_nn.reco.features.ZenithRange`
+        The zenith angles of training.
+    """
+
+    def __init__(
+        self, site: Site | None = None, random_state: RandomState = 0, n_jobs: int | None = None
+    ) -> None:
+        self.site, self.random_state, self.n_jobs = site, random_state, n_jobs
+
+    def fit(self, gammas: Table) -> Self:
+        """Train on simulated gamma rays with telescope columns, ``true_alt`` and ``true_az``.
+
+        A column ``weight`` weights them. Returns the model.
+        """
+        self.fit_showers(gammas)
+        return self
+
+    def fit_showers(self, gammas: Table) -> Showers:
+        """`fit`, and reconstruct each training event with trees that never saw its shower."""
+        require(gammas, ["true_alt", "true_az"])
+        if len(gammas) == 0:
+            raise ValueError("The training set is empty")
+        truth = np.stack([values(gammas, name, u.rad) for name in ("true_alt", "true_az")])
+        weights = event_weights(gammas)
+        parameters = available_parameters(gammas)
+        images = Images(gammas, parameters, np.isfinite(truth).all(axis=0) & (weights > 0))
+        if len(images.count) < _MIN_EVENTS:
+            raise ValueError(
+                f"Only {len(images.count)} of the {len(gammas)} training events have a true "
+                f"direction, a pointing and two usable images. At least {_MIN_EVENTS} must."
+            )
+        self.parameters, self._site = parameters, self.site or Site.from_events(gammas)
+        areas = images.parameters.get("mirror_area", np.full(len(images.event), np.nan))
+        tel_ids, first = np.unique(images.tel_id, return_index=True)
+        self.telescopes = dict(zip(tel_ids.tolist(), areas[first].tolist(), strict=True))
+        self.zenith = ZenithRange(float(images.cos_zenith.min()), float(images.cos_zenith.max()))
+
+        fold_seed, seed = member_seeds(self.random_state, 2)
+        fold = shower_folds(gammas, _N_FOLDS, fold_seed, images.valid)[images.event]
+        axis, x = _inputs(images, self._site)
+        source = frames.to_plane(images.frame, frames.direction(*truth[:, images.valid]))
+        offset = np.rad2deg(1) * (source[images.event] - images.cog) * axis.conj()
+        rows = Rows(x, np.abs(offset.real), weights[images.valid][images.event], fold)
+        disp, logit = self._fit_trees(rows, offset, seed)
+        self._record_training(gammas)
+        return self._showers(images, axis, x, disp, logit)
+
+    def _fit_trees(
+        self, rows: Rows, offset: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        booster = Booster(seed, self.n_jobs)
+        disp, distance = booster.cross_fit(rows)
+        sides = replace(rows, y=(offset.real > 0).astype(float))
+        logit, side = replace(booster, objective="binary").cross_fit(sides)
+        errors = replace(rows, x=np.column_stack([rows.x, disp]).astype(np.float32))
+        self._trees = {
+            "disp": distance,
+            "side": side,
+            "along": fit_error(replace(errors, y=disp - rows.y), seed, self.n_jobs),
+            "across": fit_error(replace(errors, y=offset.imag), seed, self.n_jobs),
+        }
+        return disp, logit
+
+    def _showers(
+        self, images: Images, axis: np.ndarray, x: np.ndarray, disp: np.ndarray, logit: np.ndarray
+    ) -> Showers:
+        x = np.column_stack([x, disp])
+        along, across = (
+            np.deg2rad(np.maximum(np.exp(self._trees[name].predict(x, self.n_jobs)), 1e-4))
+            for name in ("along", "across")
+        )
+        disp = np.deg2rad(np.maximum(disp, 0))
+        order = np.lexsort((along * across, images.event))
+        best_first = (v[order] for v in (images.cog, axis, disp, logit, along, across))
+        side = np.empty(len(order))
+        source, side[order] = combine(images.start, images.count, *best_first)
+        geometry = Geometry(images, source, self._site)
+        return Showers(geometry, disp, side * axis, along, list(self.telescopes))
+
+    def showers(self, events: Table) -> Showers:
+        """The full reconstruction of ``events``, from which `predict` and the features derive."""
+        self._check_fitted()
+        require(events, ["pointing_alt"])
+        in_range = self.zenith.contains(Table({"pointing_alt": events["pointing_alt"]}, copy=False))
+        images = Images(events, self.parameters, in_range)
+        self._check_telescopes(images)
+        axis, x = _inputs(images, self._site)
+        disp, logit = (self._trees[name].predict(x, self.n_jobs) for name in ("disp", "side"))
+        return self._showers(images, axis, x, disp, logit)
+
+    def _check_telescopes(self, images: Images) -> None:
+        if "mirror_area" in self.parameters:
+            known = np.unique(list(self.telescopes.values()))
+            for area in np.unique(images["mirror_area"]):
+                if not np.isclose(area, known, rtol=0.02).any():
+                    tel_id = images.tel_id[images["mirror_area"] == area][0]
+                    raise ValueError(
+                        f"Telescope {tel_id} has a mirror of {area:.4g} m2, but the model was "
+                        f"trained on {', '.join(f'{a:.4g}' for a in known)} m2: another instrument"
+                    )
+
+    def predict(self, events: Table) -> Table:
+        """Reconstruct each event.
+
+        Returns
+        -------
+        geometry : `~astropy.table.Table`
+            ``reco_alt``, ``reco_az``, ``reco_core_x``, ``reco_core_y``, ``reco_h_max`` (above sea
+            level), ``tel_impact``, ``tel_disp``, ``disp_disagreement`` (the distance between the
+            images' own directions) and ``direction_is_valid``.
+        """
+        return self.showers(events).to_table()
+
+    def _state(self) -> tuple[dict[str, Any], Arrays]:
+        meta = {
+            "parameters": self.parameters,
+            "telescopes": list(self.telescopes.items()),
+            "site": asdict(self._site),
+            "zenith": self.zenith.to_dict(),
+        }
+        arrays = [nest(name, trees.to_arrays()) for name, trees in self._trees.items()]
+        return meta, {name: array for part in arrays for name, array in part.items()}
+
+    @classmethod
+    def _from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
+        model = cls(Site(**meta["site"]))
+        model._site = Site(**meta["site"])
+        model.parameters, model.telescopes = meta["parameters"], dict(meta["telescopes"])
+        model.zenith = ZenithRange.from_dict(meta["zenith"])
+        names: Sequence[str] = ("disp", "side", "along", "across")
+        model._trees = {name: Trees.from_arrays(unnest(name, arrays)) for name in names}
+        return model
