@@ -14,6 +14,10 @@ if _missing:
 
 _MODULES = {
     "GammaHadronClassifier": ".classifier",
+    "DispReconstructor": ".stereo",
+    "EnergyEvaluation": ".energy",
+    "LUTEnergyEstimator": ".energy",
+    "RFEnergyEstimator": ".energy",
     "EventFile": ".io",
     "read_events": ".io",
     "read_run_info": ".io",

@@ -60,7 +60,7 @@ def apply_models(models: Models, events: Table) -> Table:
     events : `~astropy.table.Table`
         Also has ``in_training``: whether the event's shower trained one of the models.
     """
-    return _run(_loaded(models), events, lambda model, table: model.predict(table))[0]
+    return _run(_loaded(models), events, lambda model, table: model.reconstruct(table))[0]
 
 
 def _predict_chunk(models: list[Model], chunk: Chunk) -> Predicted:

@@ -43,13 +43,18 @@ def bin_table(edges: ArrayLike, name: str) -> Table:
 def weighted_quantile(
     data: np.ndarray, quantile: ArrayLike, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """Quantiles with each value at the middle of its weight. NaN where there is no weight."""
+    """Quantiles with each value at the middle of its weight. NaN where there is no weight.
+
+    Negative weights subtract, as OFF events do.
+    """
     weights = np.ones(len(data)) if weights is None else weights
-    data, weights = data[weights > 0], weights[weights > 0]
-    if len(data) == 0:
+    data, weights = data[np.abs(weights) > 0], weights[np.abs(weights) > 0]
+    if not weights.sum() > 0:
         return np.full(np.shape(quantile), np.nan)
     order = np.argsort(data, kind="stable")
     position = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+    # Where subtraction makes it wander, take the middle between its first and last crossing.
+    position = (np.maximum.accumulate(position) + np.minimum.accumulate(position[::-1])[::-1]) / 2
     return np.interp(np.asarray(quantile, dtype=float), position, data[order])
 
 
@@ -57,7 +62,7 @@ def effective_count(weights: np.ndarray) -> float:
     """The number of equal events that have the statistical power of these weighted ones."""
     if not np.any(weights):
         return 0.0
-    scaled = weights / np.max(weights)
+    scaled = weights / np.abs(weights).max()
     return float(scaled.sum() ** 2 / np.square(scaled).sum())
 
 

@@ -30,16 +30,21 @@ class Rows:
 
 
 def out_of_fold(
-    fit: Callable[[Rows, Rows], Trees], rows: Rows, n_jobs: int | None, enough: float = np.inf
+    fit: Callable[[Rows, Rows], Trees],
+    rows: Rows,
+    n_jobs: int | None,
+    enough: float = np.inf,
+    selected: np.ndarray | bool = True,
 ) -> tuple[np.ndarray, list[Trees]]:
     """Predict each fold with the trees of ``fit(other folds, this fold)``.
 
-    It stops once ``enough`` rows have a prediction, and leaves NaN in the others.
+    It stops once ``enough`` rows have a prediction, and leaves NaN in the others. Only the
+    ``selected`` rows of the other folds train.
     """
     predicted, members = np.full(len(rows), np.nan), []
     for fold in np.unique(rows.fold):
         held = rows.fold == fold
-        members.append(fit(rows[~held], rows[held]))
+        members.append(fit(rows[~held & selected], rows[held]))
         predicted[held] = members[-1].predict(rows.x[held], n_jobs)
         if np.isfinite(predicted).sum() >= enough:
             break
@@ -54,10 +59,14 @@ class Booster:
     n_jobs: int | None
     objective: str = "l2"
 
-    def fit(
+    def fit(self, rows: Rows, held: Rows | None = None, **settings: Any) -> Trees:
+        """The trees of `grow`."""
+        return Trees.from_lightgbm(self.grow(rows, held, **settings))
+
+    def grow(
         self, rows: Rows, held: Rows | None = None, rounds: int = _MAX_ROUNDS, **settings: Any
-    ) -> Trees:
-        """Grow ``rounds`` trees, or fewer if ``held`` stops improving."""
+    ) -> Any:
+        """LightGBM's booster of ``rounds`` trees, or of fewer if ``held`` stops improving."""
         import lightgbm
 
         settings = {
@@ -82,7 +91,7 @@ class Booster:
         if held is not None:
             checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
             settings["early_stopping_round"] = 20
-        return Trees.from_lightgbm(lightgbm.train(settings, data, rounds, valid_sets=checks))
+        return lightgbm.train(settings, data, rounds, valid_sets=checks)
 
     def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
         """Predictions out of fold for every row, and trees of the same size grown on all rows."""

@@ -15,6 +15,7 @@ PREDICTIONS = {
     "direction_is_valid": (
         "reco_alt",
         "reco_az",
+        "reco_dir_err",
         "reco_core_x",
         "reco_core_y",
         "reco_h_max",

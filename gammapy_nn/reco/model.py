@@ -50,9 +50,13 @@ class Model(ABC):
     def _from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
         """The inverse of `_state`."""
 
+    def reconstruct(self, events: Table) -> Table:
+        """What ``apply`` adds to ``events``: `predict`, and any results found on the way."""
+        return self.predict(events)
+
     def predict_chunk(self, chunk: "Chunk") -> Table:
-        """`predict` for a part of a file. Models that read more of the file override it."""
-        return self.predict(chunk.events)
+        """`reconstruct` for a part of a file. Models that read more of the file override it."""
+        return self.reconstruct(chunk.events)
 
     def trained_on(self, events: Table) -> np.ndarray:
         """Whether each event's shower took part in training. False for tables without ids."""

@@ -78,6 +78,7 @@ def cross_validate(
     tables: Sequence[Table],
     n_folds: int = 5,
     random_state: RandomState = 0,
+    predict: Callable[[Any, Table], Table] = lambda model, events: model.predict(events),
 ) -> list[Table]:
     """Predict each event with a model that never saw its shower.
 
@@ -91,6 +92,8 @@ def cross_validate(
         Default is 5.
     random_state : int, optional
         The seed of the folds. Default is 0.
+    predict : callable, optional
+        Takes a model and events, and returns a row for each. Default is the model's ``predict``.
 
     Returns
     -------
@@ -102,7 +105,7 @@ def cross_validate(
     for fold in range(n_folds):
         model = fit(*(table[own != fold] for table, own in zip(tables, folds, strict=True)))
         for table, own, part in zip(tables, folds, parts, strict=True):
-            part.append(model.predict(table[own == fold]))
+            part.append(predict(model, table[own == fold]))
     results = []
     for table, own, part in zip(tables, folds, parts, strict=True):
         predictions = vstack(part)[np.argsort(np.argsort(own, kind="stable"))]

@@ -20,7 +20,7 @@ from ..columns import PREDICTIONS, find_column, require, unit_of, values
 from ..features import ZENITH_COLUMNS
 from .dl2_names import check_version
 from .flat import FitsSource, Hdf5Source, ParquetSource, TextSource
-from .run_info import RunInfo
+from .run_info import THROWN, RunInfo
 
 _CHUNK_BYTES = 2**26
 _EVENTIO, _ZSTD, _GZIP = b"\x37\x8a\x1f\xd4", b"\x28\xb5\x2f\xfd", b"\x1f\x8b"
@@ -151,7 +151,7 @@ class EventFile:
             events = self._source.read(start, max(start, stop))
             self._rename(events)
             self._attach_units(events)
-        events.meta.update(self.info.site_keywords())
+        events.meta.update(self.info.keywords())
         return events
 
     def chunks(self, size: int = 100_000) -> Iterator[Chunk]:
@@ -253,6 +253,8 @@ def _stack(parts: dict[Path, Table]) -> Table:
                 raise ValueError(f"Only it has the column {', '.join(map(repr, extra))}")
         except ValueError as error:
             raise ValueError(f"{path} does not match {first_path}. {error}") from error
+        if any(table.meta.get(key) != first.meta.get(key) for key in THROWN):
+            first.meta = {key: value for key, value in first.meta.items() if key not in THROWN}
         table.meta.clear()
     return vstack(list(parts.values()), join_type="exact", metadata_conflicts="silent")
 

@@ -18,6 +18,10 @@ EXTENSIONS = {
     "observations": "OBSERVATIONS",
     "gti": "GTI",
 }
+#: The keyword for the photon index of the simulation, if all runs threw the same spectrum.
+THROWN_INDEX = "MC_INDEX"
+#: With it, the thrown range in TeV.
+THROWN = (THROWN_INDEX, "MC_EMIN", "MC_EMAX")
 
 
 @dataclass
@@ -62,9 +66,17 @@ class RunInfo:
             info.location = EarthLocation.from_geodetic(*site)
         return info
 
-    def site_keywords(self) -> dict[str, float]:
-        """The site and its geomagnetic field, in degrees and metres, for an event table's meta."""
-        keywords = {}
+    def _thrown(self) -> dict[str, float]:
+        fields = {"spectral_index": None, "energy_range_min": u.TeV, "energy_range_max": u.TeV}
+        if not self.simulation or not set(fields) <= set(self.simulation.colnames):
+            return {}
+        runs = np.abs([values(self.simulation, name, unit) for name, unit in fields.items()])
+        same = np.isfinite(runs).all() and np.allclose(runs, runs[:, :1])
+        return dict(zip(THROWN, runs[:, 0].round(6), strict=True)) if same else {}
+
+    def keywords(self) -> dict[str, float]:
+        """The site, its field and the thrown spectrum, in deg, m and TeV, for a table's meta."""
+        keywords = self._thrown()
         for key, name, unit in (
             ("ALTITUDE", "prod_site_alt", u.m),
             ("B_INCL", "prod_site_B_inclination", u.deg),

@@ -164,6 +164,16 @@ class DispReconstructor(Model):
         disp, logit = (self._trees[name].predict(x, self.n_jobs) for name in ("disp", "side"))
         return self._showers(images, axis, x, disp, logit)
 
+    def telescope_kinds(self, images: Images) -> np.ndarray:
+        """A small number for each image: its telescope in a pair, else its size of mirror."""
+        if len(self.telescopes) == 2:
+            return (images.tel_id == max(self.telescopes)).astype(int)
+        if "mirror_area" not in self.parameters:
+            return np.zeros(len(images.tel_id), dtype=int)
+        areas = np.unique(list(self.telescopes.values()))
+        areas = areas[np.r_[True, areas[1:] > 1.05 * areas[:-1]]]
+        return np.abs(images["mirror_area"][:, None] - areas).argmin(axis=1)
+
     def _check_telescopes(self, images: Images) -> None:
         if "mirror_area" in self.parameters:
             known = np.unique(list(self.telescopes.values()))

@@ -28,6 +28,11 @@ _PLACE = ("hillas_fov_lon", "hillas_fov_lat", "hillas_psi")
 _MAX_ANGLE = np.deg2rad(30)  # of an image from the array's pointing
 
 
+def has_images(events: Table) -> bool:
+    """Whether ``events`` has the telescope columns of a DL1 file."""
+    return "tel_hillas_intensity" in events.colnames
+
+
 def _parameter(events: Table, name: str) -> np.ndarray:
     column, unit = PARAMETERS[name]
     return values(events, f"tel_{column}", unit)
@@ -142,4 +147,10 @@ class Images:
         """Values of images as a telescope column of the valid events."""
         column = np.full((len(self.count), self.n_slots), np.nan)
         column[self.event, self.slot] = per_image
+        return column
+
+    def rows(self, per_event: np.ndarray, fill: float = np.nan) -> np.ndarray:
+        """Values of the valid events as a column of the whole table, with ``fill`` elsewhere."""
+        column = np.full((len(self.valid), *per_event.shape[1:]), fill)
+        column[self.valid] = per_event
         return column

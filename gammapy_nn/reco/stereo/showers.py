@@ -93,8 +93,7 @@ class Showers:
         table = Table()
         for suffix, features in (groups | {"": self.event_features()}).items():
             for name, column in features.items():
-                full = np.full(len(self.images.valid), np.nan)
-                full[self.images.valid] = column
+                full = self.images.rows(column)
                 table[name + suffix] = Column(full, unit=_UNITS.get(name), copy=False)
         return table
 

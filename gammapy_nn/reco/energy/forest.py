@@ -1,0 +1,195 @@
+"""Energy from a random forest, or from boosted trees."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from ...utils.config import suggest
+from ...utils.model_file import Arrays, nest, unnest
+from ...utils.seeds import RandomState
+from ..boosting import Booster, Rows, fit_error, out_of_fold
+from ..columns import with_columns
+from ..features import Features, default_features
+from ..stereo import Showers, Site
+from ..trees import Trees, thread_count
+from .base import EnergyEstimator, Targets, relative_residual
+from .telescopes import fit_image_energies, image_energies, summary_features
+
+METHODS = ("forest", "boosted")
+MAX_TREES = 10_000
+_ERROR_ROWS = 10_000  # held-out events that are enough to learn the error from
+_ERROR_TREES = 25  # a forest of this size errs within 2% as one of 100 does
+
+
+class RFEnergyEstimator(EnergyEstimator):
+    """The energy of gamma rays from a random forest on its logarithm, as MAGIC estimates it.
+
+    Parameters
+    ----------
+    features : list of str, optional
+        The columns to use. By default a DL1 table gets the features of
+        `~gammapy_nn.reco.stereo.Showers`, for which the estimator trains its own
+        `~gammapy_nn.reco.DispReconstructor`; some of those can also be named. Any other table gets
+        all its numeric columns but truth, ids and weights.
+    method : {"forest", "boosted"}
+        scikit-learn's random forest (default), or LightGBM's boosted trees, which train faster and
+        choose their own size.
+    n_trees, max_features, min_samples_leaf : int, optional
+        The forest's trees, the features tried at a split, and the fewest events in a leaf. The
+        defaults are the paper's 100, 5 and 3.
+    max_disagreement : `~astropy.units.Quantity`, "auto" or None
+        Events whose images point further apart than this angle do not train the energy. "auto"
+        (default) is MAGIC's 0.22 deg, widened if it would take more than a quarter of the events.
+    site : `~gammapy_nn.reco.stereo.Site`, optional
+        Altitude and geomagnetic field. Default is what the training file gives.
+    random_state : int, optional
+        Seed. Default is 0.
+    n_jobs : int, optional
+        Threads. Default is every core.
+
+    Attributes
+    ----------
+    inputs : `~gammapy_nn.reco.features.Features`
+        The names, units and training ranges of the features.
+    importances : `~astropy.table.Table`
+        Each ``feature`` and its ``importance``: its share of the drop in the squared error.
+    energy_range : `~astropy.units.Quantity`
+        The least and greatest training energy. Estimates near them are biased inwards.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[str] | None = None,
+        method: str = "forest",
+        n_trees: int = 100,
+        max_features: int = 5,
+        min_samples_leaf: int = 3,
+        max_disagreement: u.Quantity | str | None = "auto",
+        site: Site | None = None,
+        random_state: RandomState = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(features, max_disagreement, site, random_state, n_jobs)
+        if method not in METHODS:
+            raise ValueError(f"Unknown method {method!r}: {suggest(str(method), METHODS)}")
+        self.method = method
+        self.n_trees = _count("n_trees", n_trees)
+        self.max_features = _count("max_features", max_features)
+        self.min_samples_leaf = _count("min_samples_leaf", min_samples_leaf)
+
+    def _fit(self, gammas: Table, showers: Showers | None, targets: Targets, seed: int) -> None:
+        self._trees: dict[str, Trees] = {}
+        names = self.features
+        if showers is not None:
+            booster = Booster(seed, self.n_jobs)
+            per_image, self._trees["images"] = fit_image_energies(showers, targets, booster)
+            derived = showers.features()
+            summary = summary_features(showers, per_image)
+            if names is None:
+                names = derived.colnames + list(summary) * (len(showers.tel_ids) != 2)
+            gammas = with_columns(gammas, Table({**derived.columns, **summary}, copy=False))
+        elif names is None:
+            names = default_features(gammas)
+        self.inputs = Features.from_training(gammas[targets.known], names)
+        x, valid = self.inputs.matrix(gammas)
+        valid &= targets.known
+        rows = Rows(x, targets.log_energy, targets.weight, targets.fold)[valid]
+        if len(np.unique(targets.fold[valid & targets.selected])) < 2:
+            raise ValueError(f"Only {len(rows)} training events have every feature: too few")
+        fit = self._fit_forest if self.method == "forest" else self._fit_boosted
+        held_out, gains = fit(rows, targets.selected[valid], seed)
+        shares = gains / gains.sum() if gains.any() else gains
+        self.importances = Table({"feature": self.inputs.labels, "importance": shares})
+        errors = replace(rows, x=np.column_stack([rows.x, held_out]).astype(np.float32))
+        errors = replace(errors, y=relative_residual(rows.y, held_out))[np.isfinite(held_out)]
+        self._trees["error"] = fit_error(errors, seed, self.n_jobs)
+
+    def _fit_forest(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+        """Grow the forest. Return estimates out of fold, and each feature's gain.
+
+        Estimates out of bag would be too good, since a shower's other events stay in the bag.
+        """
+        from sklearn.ensemble import RandomForestRegressor
+
+        def grow(rows: Rows, n_trees: int) -> RandomForestRegressor:
+            forest = RandomForestRegressor(
+                n_trees,
+                max_features=min(self.max_features, rows.x.shape[1]),
+                min_samples_leaf=self.min_samples_leaf,
+                random_state=seed,
+                n_jobs=thread_count(self.n_jobs),
+            )
+            weights = rows.weight / rows.weight.mean() if np.ptp(rows.weight) else None
+            return forest.fit(rows.x, rows.y, weights)
+
+        def smaller(train: Rows, held: Rows) -> Trees:
+            return Trees.from_sklearn(grow(train, min(self.n_trees, _ERROR_TREES)))
+
+        held_out, _ = out_of_fold(smaller, rows, self.n_jobs, _ERROR_ROWS, selected)
+        forest = grow(rows[selected], self.n_trees)
+        self._trees["energy"] = Trees.from_sklearn(forest)
+        return held_out, forest.feature_importances_
+
+    def _fit_boosted(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+        """As `_fit_forest`. Each fold's booster stops when that fold stops gaining; all are kept."""
+        gains = []
+
+        def grow(train: Rows, held: Rows) -> Trees:
+            booster = Booster(seed, self.n_jobs).grow(train, held)
+            gains.append(booster.feature_importance("gain"))
+            return Trees.from_lightgbm(booster)
+
+        held_out, members = out_of_fold(grow, rows, self.n_jobs, _ERROR_ROWS, selected)
+        self._trees["energy"] = Trees.mean(members)
+        return held_out, np.sum(gains, axis=0)
+
+    def _derived(self, showers: Showers) -> Table:
+        derived = showers.features()
+        if "log_image_energy" in self.inputs.names or "image_energy_scatter" in self.inputs.names:
+            derived.update(summary_features(showers, self._image_energies(showers)))
+        return derived
+
+    def _estimate(self, events: Table, showers: Showers | None) -> tuple[np.ndarray, ...]:
+        if showers is not None:
+            events = with_columns(events, self._derived(showers))
+        x, valid = self.inputs.matrix(events)
+        x = x if valid.all() else x[valid]
+        log_energy = self._trees["energy"].predict(x, self.n_jobs)
+        x = np.column_stack([x, log_energy.astype(np.float32)])
+        return log_energy, np.exp(self._trees["error"].predict(x, self.n_jobs)), valid
+
+    def _image_energies(self, showers: Showers) -> np.ndarray:
+        return image_energies(self._trees["images"], showers, self.n_jobs)
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("method", "n_trees", "max_features", "min_samples_leaf")
+        return super()._settings() | {name: getattr(self, name) for name in names}
+
+    def _state(self) -> tuple[dict[str, Any], Arrays]:
+        meta, arrays = super()._state()
+        meta |= {"inputs": self.inputs.to_dict(), "trees": list(self._trees)}
+        arrays["importances"] = np.asarray(self.importances["importance"])
+        for name, trees in self._trees.items():
+            arrays |= nest(name, trees.to_arrays())
+        return meta, arrays
+
+    @classmethod
+    def _from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
+        model = super()._from_state(meta, arrays)
+        model.inputs = Features.from_dict(meta["inputs"])
+        model.importances = Table(
+            {"feature": model.inputs.labels, "importance": arrays["importances"]}
+        )
+        model._trees = {name: Trees.from_arrays(unnest(name, arrays)) for name in meta["trees"]}
+        return model
+
+
+def _count(name: str, value: int) -> int:
+    if not hasattr(value, "__index__") or not 1 <= value <= MAX_TREES:
+        raise ValueError(f"{name} must be a whole number from 1 to {MAX_TREES}, not {value!r}")
+    return operator.index(value)

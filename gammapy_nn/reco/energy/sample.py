@@ -1,0 +1,77 @@
+"""The events that an evaluation sees: which ones, with what weights, in which bins."""
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import angular_separation
+from astropy.table import Table
+
+from ..binning import Spectrum, bin_index, energy_edges, spectrum_weights
+from ..columns import event_weights, require, values
+from ..features import zenith_angle
+from ..io.run_info import THROWN_INDEX
+
+BINS_PER_DECADE = 7
+_OFFSETS = ("offset", "reco_source_fov_offset", "true_source_fov_offset")
+
+
+def usable(events: Table, energies: list[str]) -> np.ndarray:
+    """Which events have valid, positive ``energies``, and took no part in training."""
+    require(events, energies)
+    keep = np.ones(len(events), dtype=bool)
+    for name in energies:
+        energy = values(events, name, u.TeV)
+        keep &= np.isfinite(energy) & (energy > 0)
+    if "energy_is_valid" in events.colnames:
+        keep &= values(events, "energy_is_valid") > 0
+    if "in_training" in events.colnames:
+        keep &= ~(values(events, "in_training") > 0)
+    return keep
+
+
+def weighted(events: Table, spectrum: Spectrum | None, thrown_index: float | None) -> np.ndarray:
+    """The weights for ``spectrum``; without one, the column ``weight``."""
+    if spectrum is None:
+        return event_weights(events)
+    thrown_index = events.meta.get(THROWN_INDEX) if thrown_index is None else thrown_index
+    if thrown_index is None:
+        raise ValueError(
+            "The events do not say which power law was thrown, or mix several. To reweight them, "
+            "give thrown_index, or fill the column 'weight' and give no spectrum."
+        )
+    return spectrum_weights(events, spectrum, thrown_index)
+
+
+def edges_for(edges: u.Quantity | None, *energies: np.ndarray) -> u.Quantity:
+    """``edges`` in TeV, or seven bins a decade over ``energies``, which are in TeV."""
+    if edges is None:
+        every = np.concatenate(energies)
+        return energy_edges(every.min() * u.TeV, every.max() * u.TeV, BINS_PER_DECADE)
+    edges = u.Quantity(getattr(edges, "edges", edges))  # gammapy's MapAxis
+    if not edges.unit.is_equivalent(u.TeV) or not np.all(edges.value > 0):
+        raise ValueError(f"Energy bins need positive edges with a unit of energy, not {edges}")
+    bin_index(edges, edges)
+    return edges.to(u.TeV)
+
+
+def offset_angle(events: Table) -> u.Quantity:
+    """The distance from the pointing of the reconstructed direction, or else of the true one."""
+    for name in _OFFSETS:
+        if name in events.colnames:
+            return values(events, name, u.deg) * u.deg
+    kind = "reco" if "reco_alt" in events.colnames else "true"
+    names = [f"{prefix}_{axis}" for prefix in (kind, "pointing") for axis in ("az", "alt")]
+    if missing := [name for name in names if name not in events.colnames]:
+        raise ValueError(f"The events give no offset: add 'offset', or {', '.join(missing)}")
+    return np.rad2deg(angular_separation(*(values(events, name, u.rad) for name in names))) * u.deg
+
+
+def in_ranges(events: Table, zenith: u.Quantity | None, offset: u.Quantity | None) -> np.ndarray:
+    """Which events lie in both ranges. A range includes its ends."""
+    keep = np.ones(len(events), dtype=bool)
+    for name, bounds, angle in (("zenith", zenith, zenith_angle), ("offset", offset, offset_angle)):
+        if bounds is not None:
+            bounds = u.Quantity(bounds)
+            if bounds.shape != (2,) or not bounds.unit.is_equivalent(u.deg):
+                raise ValueError(f"{name} must be two angles, such as [5, 35] * u.deg: {bounds}")
+            keep &= bin_index(np.round(angle(events), 4), bounds) == 0
+    return keep

@@ -1,0 +1,66 @@
+"""The centre and the widths of a distribution. Negative weights subtract a background."""
+
+import numpy as np
+from scipy.stats import truncnorm
+
+from ..binning import effective_count, weighted_quantile
+
+#: A bin with fewer effective events gets NaN.
+MIN_EVENTS = 10
+_WINDOW = 2.0  # the Gaussian is fitted within this many sigma of its peak
+_NARROWING = truncnorm.std(-_WINDOW, _WINDOW)
+# The errors of that fit's peak and width, in sigma over the root of the number of events.
+_PEAK_ERROR, _WIDTH_ERROR = 1.16, 1.13
+_FIELDS = (
+    *("peak", "peak_err", "sigma", "sigma_err", "mean", "std"),
+    *("containment_68", "containment_95", "quantile_ratio"),
+)
+
+
+def mean_and_std(data: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """NaN if the weights do not sum to more than zero."""
+    if not weights.sum() > 0:
+        return np.nan, np.nan
+    mean = np.average(data, weights=weights)
+    return mean, np.sqrt(max(np.average((data - mean) ** 2, weights=weights), 0))
+
+
+def fit_gaussian(data: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The peak and width of the Gaussian that is likeliest within two sigma of that peak.
+
+    The fit needs no bins, and outliers do not move it.
+    """
+    low, peak, high = weighted_quantile(data, [0.16, 0.5, 0.84], weights)
+    sigma = (high - low) / 2
+    for _ in range(100):
+        core = np.abs(data - peak) <= _WINDOW * sigma
+        mean, std = mean_and_std(data[core], weights[core])
+        # Among a few events the window could close on a chance cluster.
+        if not weights[core].sum() > 0.6 * weights.sum() or mean == peak:
+            break
+        peak, sigma = mean, std / _NARROWING
+    return peak, sigma
+
+
+def describe(data: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """The Gaussian fit, the moments, and the distances from the peak that hold 68% and 95%."""
+    n = effective_count(weights) if weights.sum() > 0 else 0.0
+    numbers = [np.nan] * len(_FIELDS)
+    if n >= MIN_EVENTS - 1e-9:
+        peak, sigma = fit_gaussian(data, weights)
+        inner, outer = weighted_quantile(np.abs(data - peak), [0.68, 0.95], weights)
+        error = sigma / np.sqrt(n)
+        numbers = [peak, _PEAK_ERROR * error, sigma, _WIDTH_ERROR * error]
+        numbers += [*mean_and_std(data, weights), inner, outer, outer / inner if inner else np.nan]
+    return {"n_events": len(data), "n_effective": n, **dict(zip(_FIELDS, numbers, strict=True))}
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """``top / bottom``, and NaN where ``bottom`` is not positive."""
+    top, bottom = np.broadcast_arrays(top, bottom)
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+
+
+def sums(index: np.ndarray, weights: np.ndarray, n_bins: int) -> np.ndarray:
+    """The sum of ``weights`` in each bin. The index -1 is in none."""
+    return np.bincount(index + 1, weights, n_bins + 1)[1:]
