@@ -5,8 +5,11 @@ from ...utils.lazy import lazy_names
 _MODULES = {
     "Binning": ".binning",
     "ClassifierEvaluation": ".evaluation",
+    "GammaHadronClassifier": ".model",
+    "HILLAS_FEATURES": ".telescopes",
     "ROC": ".roc",
     "ScoreCuts": ".cuts",
+    "TelescopeFeatures": ".telescopes",
     "plot_bins": ".plots",
 }
 

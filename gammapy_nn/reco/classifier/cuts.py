@@ -99,10 +99,12 @@ def checked_rule(
 def binned_sample(
     name: str, events: Table, binning: Binning, score: str
 ) -> tuple[Sample, list[np.ndarray]]:
-    """The events with a score, and which of those lie in each bin."""
-    scores = values(events, score)
-    sample = Sample.from_arrays(name, scores, event_weights(events), shower_ids(events))
-    return sample, binning.rows(binning.index(events)[~np.isnan(scores)])
+    """All events, and which of them lie in each bin. Those without a score lie in none."""
+    scores, weights = values(events, score), event_weights(events)
+    known = ~np.isnan(scores)
+    Sample.from_arrays(name, scores, weights)  # refuses a table with no score at all
+    sample = Sample.from_arrays(name, np.where(known, scores, -np.inf), weights, shower_ids(events))
+    return sample, binning.rows(np.where(known, binning.index(events), -1))
 
 
 def choose_cut(

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from ...utils.seeds import RandomState, make_rng
 from ..binning import effective_count
-from ..columns import values
 from .binning import Binning
 from .cuts import SEARCH_MARGIN, ScoreCuts, binned_sample, checked_rule, choose_cut, per_bin
 from .roc import ROC, area
@@ -124,7 +123,7 @@ class ClassifierEvaluation:
             passed, chosen = _cross_fit(samples, rule, shares, min_hadrons, n_folds, random_state)
         else:
             fixed = cuts if isinstance(cuts, ScoreCuts) else ScoreCuts(cuts, self.binning)
-            passed = [fixed.passes(t, score)[~np.isnan(values(t, score))] for t in tables.values()]
+            passed = [fixed.passes(t, score) for t in tables.values()]
             same = fixed.binning == self.binning or not fixed.binning.edges
             chosen = per_bin(fixed.cuts if same else np.nan, self.binning, "cuts")
         self._gammas, self._hadrons = (
@@ -241,8 +240,7 @@ class ClassifierEvaluation:
             detected; each with its ``_err``. ``meta`` has the same for the ``n_bins`` bins that
             are valid for both methods, added in quadrature, and ``mean_q_gain`` over them.
         """
-        self._check_same_events(reference)
-        both = np.asarray(self.table["is_valid"] & reference.table["is_valid"])
+        both = self._shared_bins(reference)
         ratio = np.asarray(self.table["q_factor"] / reference.table["q_factor"])
         pulls = [a - b for a, b in zip(self._q_pulls(), reference._q_pulls(), strict=True)]
         table = self.binning.to_table()
@@ -270,18 +268,21 @@ class ClassifierEvaluation:
         )
         return table
 
-    def _check_same_events(self, other: "ClassifierEvaluation") -> None:
+    def _shared_bins(self, other: "ClassifierEvaluation") -> np.ndarray:
+        """The bins that have a Q factor from both, which must hold the same events."""
         if self.binning != other.binning:
             raise ValueError("The two evaluations have different binnings")
+        both = np.asarray(self.table["is_valid"] & other.table["is_valid"])
         for ours, theirs in ((self._gammas, other._gammas), (self._hadrons, other._hadrons)):
             pairs = [(ours.sample.weight, theirs.sample.weight)]
             pairs += [(ours.sample.shower, theirs.sample.shower)]
-            pairs += zip(ours.rows, theirs.rows, strict=True)
+            pairs += [(ours.rows[i], theirs.rows[i]) for i in np.flatnonzero(both)]
             if not all(np.array_equal(a, b) for a, b in pairs):
                 raise ValueError(
                     "The two evaluations are of different events. Give both the same rows and "
                     "weights, and only rows that have a score from both methods."
                 )
+        return both
 
     def plot(self, column: str = "q_factor", ax: "Axes | None" = None, **kwargs: Any) -> "Axes":
         """A column of `table` with its errors; see `plot_bins`."""

@@ -129,3 +129,16 @@ def peek(evaluation: "ClassifierEvaluation") -> Figure:
         axes[1, 0].set_yscale("log")
     evaluation.plot("q_factor", axes[1, 1])
     return figure
+
+
+def plot_features(report: Table) -> Figure:
+    """The AUC of each feature alone, from `GammaHadronClassifier.feature_report`."""
+    figure, ax = plt.subplots(
+        figsize=(6.4, min(1.2 + 0.22 * len(report), 40)), layout="constrained"
+    )
+    places, colors = np.arange(len(report)), np.where(report["gives_label"], "C3", "C0")
+    ax.barh(places, np.asarray(report["auc"]) - 0.5, left=0.5, color=colors)
+    ax.set_yticks(places, report["feature"].tolist(), parse_math=False)
+    ax.set(xlim=(0.5, 1), ylim=(len(report), -1))
+    ax.set_xlabel("AUC of the feature alone (red: it gives the label away)")
+    return figure

@@ -1,0 +1,81 @@
+"""What each feature tells on its own, to catch one that gives the label away."""
+
+import logging
+
+import numpy as np
+from astropy.table import Table
+
+from .roc import ROC
+from .training_set import N_FOLDS, TrainingSet
+
+log = logging.getLogger(__name__)
+
+LEAK_AUC = 0.99
+MAX_EVENTS = 100_000
+
+
+def audit_features(data: TrainingSet) -> Table:
+    """A row for each feature: ``auc`` alone, ``is_constant``, ``gives_label``, ``is_setting``.
+
+    The AUC is the better of a plain cut's and of a held-out histogram's, which also sees a label
+    in a pattern of values. ``is_setting`` marks a feature with few values in one of the classes,
+    as a pointing or a run number has.
+    """
+    rows = np.concatenate(
+        [
+            part[:: -(-len(part) // MAX_EVENTS)]
+            for part in (np.flatnonzero(data.is_gamma), np.flatnonzero(~data.is_gamma))
+        ]
+    )
+    is_gamma, fold = data.is_gamma[rows], data.fold[rows]
+    table = Table({"feature": data.labels})
+    table["auc"] = [_auc_alone(column, is_gamma, fold) for column in data.x[rows].T]
+    table["is_constant"] = data.x.min(axis=0) == data.x.max(axis=0)
+    table["gives_label"] = table["auc"] >= LEAK_AUC
+    table["is_setting"] = [
+        any(len(np.unique(c[side])) <= max(side.sum() // 20, 1) for side in (is_gamma, ~is_gamma))
+        for c in data.x[rows].T
+    ]
+    return table
+
+
+def _auc_alone(column: np.ndarray, is_gamma: np.ndarray, fold: np.ndarray) -> float:
+    shares = np.linspace(0, 1, int(np.clip(len(column) // 40, 4, 200)))
+    edges = np.unique(
+        [np.quantile(column[s], shares, method="lower") for s in (is_gamma, ~is_gamma)]
+    )
+    # A value that is itself an edge has a cell of its own.
+    cell = np.searchsorted(edges, column, "left") + np.searchsorted(edges, column, "right")
+    counts = np.zeros((2, N_FOLDS, 2 * len(edges) + 1))
+    np.add.at(counts, (is_gamma.astype(int), fold, cell), 1)
+    others = counts.sum(axis=1, keepdims=True) - counts
+    density = others / others.sum(axis=2, keepdims=True) + 0.1 / len(column)
+    ratio = (density[1] / density[0])[fold, cell]
+    plain = ROC(column[is_gamma], column[~is_gamma]).auc
+    return max(plain, 1 - plain, ROC(ratio[is_gamma], ratio[~is_gamma]).auc)
+
+
+def announce(report: Table, derived: bool) -> None:
+    """Log the features that tell nothing or too much; refuse if no other is left.
+
+    With ``derived``, the features are the classifier's own choice, and a constant one is no news.
+    """
+    if not np.any(report["is_used"] & ~report["is_constant"]):
+        faults = [
+            f"{row['feature']!s} {'is constant' if row['is_constant'] else 'gives the label away'}"
+            for row in report
+        ]
+        raise ValueError(f"There is no feature to learn from: {', '.join(faults)}")
+    for row in report:
+        name = str(row["feature"])
+        if row["is_constant"] and not derived:
+            log.warning("The feature %r is constant in training, and has no effect", name)
+        elif row["gives_label"] and not name.startswith("image_score"):
+            log.warning(
+                "The feature %r gives the label away: alone it has an AUC of %.4f. %s",
+                name,
+                row["auc"],
+                "If the two samples were simulated or observed differently in it, leave it out."
+                if row["is_used"]
+                else "It is left out; name the features to keep it.",
+            )

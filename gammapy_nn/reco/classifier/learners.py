@@ -1,0 +1,201 @@
+"""The methods behind `GammaHadronClassifier`: each turns a feature matrix into log-odds."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ...utils.model_file import Arrays, nest, unnest
+from ..trees import Trees
+from .settings import BlendSettings, CutSettings, NetworkSettings, TreeSettings
+from .standard_cuts import cut_margin, optimize_cuts
+from .training_set import N_FOLDS, TrainingSet
+
+#: Boosting is validated on as many folds as it takes to reach this many events.
+VALIDATION_EVENTS = 10_000
+
+
+class Learner(ABC):
+    """A method with its settings, for the features ``labels``."""
+
+    def __init__(self, settings: Any, labels: list[str], seed: int = 0) -> None:
+        self.settings, self.labels, self.seed = settings, labels, seed
+
+    @abstractmethod
+    def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
+        """Train; return log-odds for the events that were held out, and NaN for the others."""
+
+    @abstractmethod
+    def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
+        """The log-odds for a gamma; NaN where there are none."""
+
+    @abstractmethod
+    def to_arrays(self) -> Arrays:
+        """The trained values."""
+
+    @abstractmethod
+    def load_arrays(self, arrays: Arrays) -> None:
+        """The inverse of `to_arrays`."""
+
+
+class BoostedTrees(Learner):
+    """LightGBM. Held-out folds set the number of trees, which then train on all events."""
+
+    settings: TreeSettings
+
+    def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
+        import lightgbm
+
+        settings = self.settings
+        parameters = {
+            "objective": "binary",
+            "max_depth": settings.max_depth,
+            "num_leaves": settings.n_leaves,
+            "learning_rate": settings.learning_rate,
+            "bagging_fraction": settings.sample_fraction,
+            "bagging_freq": 1,
+            "feature_fraction": settings.feature_fraction,
+            "max_bin": settings.n_cuts + 1,
+            "min_data_in_leaf": int(np.clip(len(data) // 50, 2, 20)),
+            "lambda_l2": 1.0,
+            "seed": self.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbose": -1,
+        }
+        events = lightgbm.Dataset(data.x, data.is_gamma, weight=data.weight, params=parameters)
+        n_trees, held_out = settings.n_trees, np.full(len(data), np.nan)
+        if settings.early_stopping:
+            n_folds = min(-(-VALIDATION_EVENTS * N_FOLDS // len(data)), N_FOLDS)
+            folds = [
+                (np.flatnonzero(data.fold != k), np.flatnonzero(data.fold == k))
+                for k in range(n_folds)
+            ]
+            stop = lightgbm.early_stopping(
+                max(int(1.5 / settings.learning_rate), 20), verbose=False
+            )
+            trial: Any = lightgbm.cv(
+                parameters, events, n_trees, folds=folds, callbacks=[stop], return_cvbooster=True
+            )
+            best = int(np.argmin(trial["valid binary_logloss-mean"])) + 1
+            for booster, (_, rows) in zip(trial["cvbooster"].boosters, folds, strict=True):
+                held_out[rows] = booster.predict(data.x[rows], num_iteration=best, raw_score=True)
+            n_trees = min(round(best * N_FOLDS / (N_FOLDS - 1)), n_trees)
+        self.trees = Trees.from_lightgbm(lightgbm.train(parameters, events, n_trees))
+        return held_out
+
+    def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
+        return self.trees.predict(x)
+
+    def to_arrays(self) -> Arrays:
+        return self.trees.to_arrays()
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        self.trees = Trees.from_arrays(arrays)
+
+
+class Networks(Learner):
+    """Dense or hybrid networks, trained on the cross-entropy."""
+
+    def __init__(self, settings: NetworkSettings, labels: list[str], seed: int = 0) -> None:
+        from .ensemble import NetworkEnsemble
+
+        super().__init__(settings, labels, seed)
+        sequence = _sequence(settings.sequence, labels) if hasattr(settings, "sequence") else []
+        self.ensemble = NetworkEnsemble(len(labels), settings, sequence, seed)
+
+    def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
+        from torch.nn.functional import binary_cross_entropy_with_logits as loss
+
+        return self.ensemble.fit(data.x, data.is_gamma, data.weight, data.fold, loss, device)
+
+    def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
+        return self.ensemble.predict(x)
+
+    def to_arrays(self) -> Arrays:
+        return self.ensemble.to_arrays()
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        self.ensemble.load_arrays(arrays)
+
+
+def _sequence(names: tuple[str, ...] | None, labels: list[str]) -> list[int]:
+    """The places of the features that the convolutions run over."""
+    if names is None:
+        rings = [label for label in labels if "annulus" in label.lower()]
+        places = [labels.index(label) for label in sorted(rings, key=lambda x: (len(x), x))]
+    else:
+        places = []
+        for name in names:
+            found = [j for j, label in enumerate(labels) if label.partition("[")[0] == name]
+            if not found:
+                raise ValueError(f"The column {name!r} of 'sequence' is not among the features")
+            places += found
+    if len(places) < 3:
+        raise ValueError(
+            "The method 'cnn' needs three or more features with 'annulus' in their names, or "
+            "an ordered list of columns as the setting 'sequence'"
+        )
+    return places
+
+
+class Blend(Learner):
+    """The mean log-odds of trees and networks, in the proportion that is best on held-out events."""
+
+    def __init__(self, settings: BlendSettings, labels: list[str], seed: int = 0) -> None:
+        super().__init__(settings, labels, seed)
+        self.parts = {
+            "trees": BoostedTrees(settings.trees, labels, seed),
+            "networks": Networks(settings.networks, labels, seed),
+        }
+        self.tree_share = 0.5
+
+    def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
+        trees, networks = (part.fit(data, device) for part in self.parts.values())
+        if not np.isnan(trees + networks).all():
+            shares = np.linspace(0.1, 0.9, 17)
+            self.tree_share = min(shares, key=lambda s: data.loss(s * trees + (1 - s) * networks))
+        return self.tree_share * trees + (1 - self.tree_share) * networks
+
+    def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
+        trees, networks = (part.logit(x, bin) for part in self.parts.values())
+        return self.tree_share * trees + (1 - self.tree_share) * networks
+
+    def to_arrays(self) -> Arrays:
+        arrays = {"tree_share": np.array([self.tree_share])}
+        for name, part in self.parts.items():
+            arrays |= nest(name, part.to_arrays())
+        return arrays
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        self.tree_share = float(arrays["tree_share"][0])
+        for name, part in self.parts.items():
+            part.load_arrays(unnest(name, arrays))
+
+
+class StandardCuts(Learner):
+    """A limit on each feature in each bin. An event that passes all has log-odds of 0 or more."""
+
+    settings: CutSettings
+
+    def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
+        self.load_arrays(optimize_cuts(data, self.settings))
+        return np.full(len(data), np.nan)
+
+    def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
+        return np.where(bin >= 0, cut_margin(x, self.cut[bin], self.slope[bin]), np.nan)
+
+    def to_arrays(self) -> Arrays:
+        return {"cut": self.cut, "slope": self.slope}
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        self.cut, self.slope = arrays["cut"], arrays["slope"]
+
+
+LEARNERS: dict[str, type[Learner]] = {
+    "blend": Blend,
+    "bdt": BoostedTrees,
+    "mlp": Networks,
+    "cnn": Networks,
+    "cuts": StandardCuts,
+}

@@ -1,0 +1,230 @@
+"""Gamma/hadron features of events seen by two or more Cherenkov telescopes."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table
+
+from ...utils.model_file import Arrays, nest, unnest
+from ..columns import event_weights, result_table, values
+from ..lookup import LookupTable
+from ..stereo.geometry import Geometry, Site, axis_weights, intersect_axes
+from ..stereo.images import REQUIRED, Images, available_parameters
+from .learners import Networks
+from .settings import BlendNetworkSettings
+from .training_set import N_FOLDS, TrainingSet, balanced_weights
+
+#: The inputs of the H.E.S.S. BDT: mean reduced scaled width and length against gammas and against
+#: hadrons, the height of the shower maximum, and the spread of the telescopes' energies.
+HILLAS_FEATURES = ("mrsw", "mrsl", "mrsw_off", "mrsl_off", "h_max", "energy_spread")
+
+# A table's name: the class that fills it (0 for gammas), and what it holds.
+_TABLES = {
+    "mrsw": (0, "width"),
+    "mrsl": (0, "length"),
+    "mrsw_off": (1, "width"),
+    "mrsl_off": (1, "length"),
+    "log_energy": (0, "log_energy"),
+}
+_SIGNED = ("time_gradient", "skewness")  # their sign depends on which way the axis is counted
+_MIN_IMAGES = 8
+_SAME_TYPE = 0.05  # mirror areas within this fraction
+_Tables = dict[str, LookupTable]
+
+
+def has_images(events: Table) -> bool:
+    """Whether ``events`` has the telescope columns of a DL1 file."""
+    return "tel_hillas_intensity" in events.colnames
+
+
+class _Stereo:
+    """The images of a table with their geometry, which never depends on another model."""
+
+    def __init__(self, events: Table, parameters: list[str]) -> None:
+        self.images = images = Images(events, parameters)
+        source = intersect_axes(images)
+        self.geometry = Geometry(images, source, Site(0.0))
+        self.offset = (images.cog - source[images.event]) * images.axis.conj() * 180 / np.pi
+        self.area = images.parameters.get("mirror_area", np.ones(len(images.event)))
+        self.points = np.stack(
+            [
+                np.log10(images["size"]),
+                np.sqrt(self.geometry.impact),
+                images.cos_zenith[images.event],
+            ],
+            axis=1,
+        )
+
+    def per_image(self, per_row: np.ndarray) -> np.ndarray:
+        return per_row[self.images.valid][self.images.event]
+
+
+class TelescopeFeatures:
+    """The trained step between a DL1 event table and a classifier.
+
+    Look-up tables in image size, impact distance and zenith angle, one set for each mirror area,
+    give `HILLAS_FEATURES`. With ``extended``, networks also score each image, and their scores
+    join further properties of the event.
+    """
+
+    def __init__(self, extended: bool = True, seed: int = 0) -> None:
+        self.extended, self.seed = extended, seed
+        self.settings = BlendNetworkSettings()
+
+    def fit_transform(
+        self, gammas: Table, hadrons: Table, folds: list[np.ndarray], device: str = "cpu"
+    ) -> list[Table]:
+        """Train, and give the features of both tables; each fold's come from the other folds."""
+        tables = {"gammas": gammas, "hadrons": hadrons}
+        common = set.intersection(*(set(available_parameters(t)) for t in tables.values()))
+        wanted = common if self.extended else common & {*REQUIRED, "mirror_area"}
+        self.parameters = [name for name in available_parameters(gammas) if name in wanted]
+        both = [_Stereo(table, self.parameters) for table in tables.values()]
+        for name, stereo in zip(tables, both, strict=True):
+            if len(stereo.images.event) < 4 * _MIN_IMAGES:
+                raise ValueError(
+                    f"Only {stereo.images.valid.sum()} {name} have two or more usable images: "
+                    "too few for the look-up tables. For one telescope, name its 'tel_' columns "
+                    "as the features."
+                )
+        self.areas = _distinct(np.concatenate([stereo.area for stereo in both]))
+        energy = both[0].per_image(values(gammas, "true_energy", u.TeV))
+        log_energy = np.log10(energy, out=np.full(len(energy), np.nan), where=energy > 0)
+        image_folds = [stereo.per_image(fold) for stereo, fold in zip(both, folds, strict=True)]
+        scaled = [np.empty((len(_TABLES), len(fold))) for fold in image_folds]
+        for k in range(N_FOLDS):
+            others = self._tabulate(both, log_energy, [fold != k for fold in image_folds])
+            for stereo, fold, result in zip(both, image_folds, scaled, strict=True):
+                result[:, fold == k] = self._look_up(others, stereo, fold == k)
+        self.tables = self._tabulate(both, log_energy, [fold >= 0 for fold in image_folds])
+        logits: Any = [None, None]
+        if self.extended:
+            x = np.concatenate([_image_matrix(*pair) for pair in zip(both, scaled, strict=True)])
+            is_gamma, no_bin = np.arange(len(x)) < len(energy), np.zeros(len(x), int)
+            weight = np.concatenate(
+                [s.per_image(event_weights(t)) for s, t in zip(both, tables.values(), strict=True)]
+            )
+            weight = balanced_weights(weight, is_gamma, no_bin)
+            data = TrainingSet(x, is_gamma, weight, np.concatenate(image_folds), no_bin, [])
+            self.scorer = Networks(self.settings, [""] * x.shape[1], self.seed)
+            logits = np.split(self.scorer.fit(data, device), [len(energy)])
+        return [_event_features(*parts) for parts in zip(both, scaled, logits, strict=True)]
+
+    def transform(self, events: Table) -> Table:
+        """The features of each event; NaN for those with fewer than two usable images."""
+        stereo = _Stereo(events, self.parameters)
+        scaled = self._look_up(self.tables, stereo, np.ones(len(stereo.area), bool))
+        logit = None
+        if self.extended:
+            logit = self.scorer.ensemble.predict(_image_matrix(stereo, scaled))
+        return _event_features(stereo, scaled, logit)
+
+    def _types(self, area: np.ndarray) -> np.ndarray:
+        kind = np.abs(area[:, None] - self.areas).argmin(axis=1)
+        if (unknown := np.abs(area - self.areas[kind]) > _SAME_TYPE * self.areas[kind]).any():
+            raise ValueError(
+                f"A telescope has a mirror area of {area[unknown][0]:.4g} m2, and the model was "
+                f"trained for {', '.join(f'{known:.4g}' for known in self.areas)} m2"
+            )
+        return kind
+
+    def _tabulate(
+        self, both: list[_Stereo], log_energy: np.ndarray, use: list[np.ndarray]
+    ) -> _Tables:
+        tables = {}
+        for name, (side, quantity) in _TABLES.items():
+            stereo = both[side]
+            value = log_energy if quantity == "log_energy" else stereo.images[quantity]
+            usable, types = use[side] & np.isfinite(value), self._types(stereo.area)
+            if not usable.any():
+                raise ValueError(f"There are too few usable images for the table of {quantity}")
+            for kind in range(len(self.areas)):
+                own = usable & (types == kind)
+                rows = own if own.sum() >= _MIN_IMAGES else usable
+                tables[f"{name}{kind}"] = LookupTable.from_images(stereo.points[rows], value[rows])
+        return tables
+
+    def _look_up(self, tables: _Tables, stereo: _Stereo, use: np.ndarray) -> np.ndarray:
+        """For each of `_TABLES` and each image: the scaled parameter, or the log energy."""
+        result, types = np.empty((len(_TABLES), len(use))), self._types(stereo.area)
+        for kind in np.unique(types[use]):
+            rows = use & (types == kind)
+            for j, (name, (_, quantity)) in enumerate(_TABLES.items()):
+                mean, spread = tables[f"{name}{kind}"](stereo.points[rows])
+                is_energy = quantity == "log_energy"
+                result[j, rows] = (
+                    mean if is_energy else (stereo.images[quantity][rows] - mean) / spread
+                )
+        return result[:, use]
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        """The trained values, as JSON types and arrays."""
+        meta: dict[str, Any] = {"extended": self.extended, "parameters": self.parameters}
+        arrays = {"areas": self.areas}
+        for name, table in self.tables.items():
+            arrays |= nest(name, asdict(table))
+        if self.extended:
+            meta |= {"n_inputs": len(self.scorer.labels), "settings": self.settings.model_dump()}
+            arrays |= nest("scorer", self.scorer.to_arrays())
+        return meta, arrays
+
+    @classmethod
+    def from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
+        """The inverse of `state`."""
+        step = cls(meta["extended"])
+        step.parameters, step.areas = meta["parameters"], arrays["areas"]
+        names = [f"{name}{kind}" for name in _TABLES for kind in range(len(step.areas))]
+        step.tables = {name: LookupTable(**unnest(name, arrays)) for name in names}
+        if step.extended:
+            step.settings = BlendNetworkSettings(**meta["settings"])
+            step.scorer = Networks(step.settings, [""] * meta["n_inputs"])
+            step.scorer.load_arrays(unnest("scorer", arrays))
+        return step
+
+
+def _distinct(areas: np.ndarray) -> np.ndarray:
+    kept: list[float] = []
+    for area in np.unique(areas):
+        if not kept or area > kept[-1] * (1 + _SAME_TYPE):
+            kept.append(area)
+    return np.array(kept)
+
+
+def _image_matrix(stereo: _Stereo, scaled: np.ndarray) -> np.ndarray:
+    """What the networks see of an image. Nothing in it tells where the source is in the field."""
+    images, geometry = stereo.images, stereo.geometry
+    own = [np.abs(x) if name in _SIGNED else x for name, x in images.parameters.items()]
+    mean_energy = images.mean(scaled[-1], np.ones(len(images.event)))
+    shared = [geometry.h_max, images.count, images.cos_zenith, mean_energy]
+    columns = [*own, *scaled, images["width"] / images["length"], geometry.impact]
+    columns += [np.abs(stereo.offset.real), *(x[images.event] for x in shared)]
+    return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _event_features(stereo: _Stereo, scaled: np.ndarray, logit: np.ndarray | None) -> Table:
+    images, geometry = stereo.images, stereo.geometry
+    equal, bright = np.ones(len(images.event)), np.sqrt(images["size"])
+    columns = {name: images.mean(x, equal) for name, x in zip(_TABLES, scaled, strict=True)}
+    energy = 10 ** (scaled[-1] - columns["log_energy"][images.event])
+    ratio = energy / images.mean(energy, equal)[images.event]
+    columns["h_max"] = geometry.h_max * u.m
+    columns["energy_spread"] = np.sqrt(images.mean((ratio - 1) ** 2, equal))
+    if logit is None:
+        columns = {name: columns[name] for name in HILLAS_FEATURES}
+    else:
+        columns |= {
+            "n_images": images.count,
+            "total_size": images.sum(images["size"]),
+            "mean_impact": images.mean(geometry.impact, bright) * u.m,
+            "cos_zenith": images.cos_zenith,
+            "axis_miss": images.mean(np.abs(stereo.offset.imag), axis_weights(images)) * u.deg,
+            "image_score_mean": images.mean(logit, bright),
+            "image_score_sum": images.sum(logit) / np.sqrt(images.count),
+            "image_score_min": np.nanmin(images.wide(logit), axis=1),
+            "image_score_max": np.nanmax(images.wide(logit), axis=1),
+        }
+    table = result_table(columns, images.valid, "is_stereo")
+    table.remove_column("is_stereo")
+    return table

@@ -1,0 +1,84 @@
+"""``task: water`` of ``gammapy-nn train``."""
+
+from functools import partial
+
+import astropy.units as u
+import matplotlib.pyplot as plt
+import numpy as np
+from astropy.coordinates import angular_separation
+from astropy.table import Table
+from matplotlib.figure import Figure
+
+from ..binning import weighted_quantile
+from ..boosting import ONE_SIGMA
+from ..classifier.plots import plot_bins
+from ..columns import event_weights, values
+from ..io import unique_files
+from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
+from .files import read_hits, read_pmts
+from .hits import HIT_COLUMNS
+from .names import fhit_binning
+from .reconstructor import WaterReconstructor
+
+
+class Config(TrainingConfig):
+    """Tank files of simulated gammas. The first one's PMTs stand for all."""
+
+    gammas: Sample
+
+
+def train(config: Config) -> TrainingResult:
+    """Train on all events and, for the report, measure the resolutions by cross-validation."""
+    files = unique_files(config.gammas.files)
+    gammas, pmts = config.gammas.read(), read_pmts(files[0])
+    parts = []
+    for file in files:
+        if read_pmts(file).as_array().tobytes() != pmts.as_array().tobytes():
+            raise ValueError(f"The tables PMTS of {file} and {files[0]} differ: train on one array")
+        parts.append(read_hits(file, config.gammas.model_copy(update={"files": [file]}).read()))
+    for name in HIT_COLUMNS:
+        gammas[name] = np.concatenate([part[name] for part in parts])
+    fit = partial(WaterReconstructor(config.random_state).fit, pmts=pmts)
+    result = TrainingResult(WaterReconstructor(config.random_state).fit(gammas, pmts))
+    result.summary = {"gammas": len(gammas), "pmts": len(pmts)}
+    if config.report is not None:
+        (events,) = cross_validate(fit, [gammas], config.n_folds, config.random_state)
+        result.tables["resolution"] = table = resolutions(events)
+        result.figures["resolution"] = _figure(table)
+        result.summary["share_reconstructed"] = float(np.mean(events["energy_is_valid"]))
+    return result
+
+
+def resolutions(events: Table) -> Table:
+    """In each fHit bin, the errors that 68% of the reconstructed events stay within."""
+    events = events[events["energy_is_valid"]]
+    reco, true = (
+        [values(events, f"{kind}_{axis}", u.rad) for axis in ("az", "alt")]
+        for kind in ("reco", "true")
+    )
+    shifts = [
+        values(events, f"reco_core_{x}", u.m) - values(events, f"true_core_{x}", u.m) for x in "xy"
+    ]
+    log_energy = np.log10(values(events, "true_energy", u.TeV))
+    errors = {
+        "angle_68": np.degrees(angular_separation(*reco, *true)),
+        "core_68": np.hypot(*shifts),
+        **{
+            f"{name}_68": np.abs(values(events, name) - log_energy)
+            for name in ("log_energy_nn", "log_energy_gp")
+        },
+    }
+    binning, weights = fhit_binning(), event_weights(events)
+    table, bins = binning.to_table(), binning.rows(binning.index(events))
+    table["n_gammas"] = [len(rows) for rows in bins]
+    for name, error in errors.items():
+        table[name] = [weighted_quantile(error[rows], ONE_SIGMA, weights[rows]) for rows in bins]
+    table["angle_68"].unit, table["core_68"].unit = u.deg, u.m
+    return table
+
+
+def _figure(table: Table) -> Figure:
+    figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
+    for ax, name in zip(axes.flat, table.colnames[-4:], strict=True):
+        plot_bins(table, name, ax).set_ylim(bottom=0)
+    return figure
