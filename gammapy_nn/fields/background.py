@@ -55,22 +55,17 @@ def field_run(
         seen = cube.xy[cube.mask.any(0)]
         radius = max(math.sqrt(float(2 * seen.var(0, correction=0).sum())), 2.0)
         xy, seen = (cube.xy - seen.mean(0)) / radius, (seen - seen.mean(0)) / radius
-        x, y = xy.T
-        r2 = x**2 + y**2
-        quadratic = [x, y, r2 - 0.5, x**2 - y**2, 2 * x * y]
-        surface = torch.stack([*quadratic, r2**2 - r2, x * (r2 - 0.7), y * (r2 - 0.7)], 1)
+        surface = _surface(xy, seen)
         coarse = smooth_layer(xy, cover(seen, 0.3, rng), COARSE * stretch, 15)
         fine = smooth_layer(xy, cover(seen, 0.25, rng), FINE * stretch, 40)
         trends = energy_trends(t, 4)
-        # Starting and typical widths of the quadratic, the quartic and the coarse layer.
-        free = 1.0 if kind == "template" else 5.0
-        sizes = [(0.1 * free, 0.03 * free), (0.02 * free, 0.01), (0.03, 0.02)]
+        # Starting and typical widths of the surface and of the coarse layer.
+        sizes = [(0.1 if kind == "template" else 0.5, 0.02), (0.005, 0.005)]
         by_trend = (1, 1, 0.5, 0.3)
-        prior = Prior.of(
-            [(start * w, usual * w, 1.0) for start, usual in sizes for w in by_trend], t
-        )
-        prior.loose = t.new_tensor(8 * [math.inf] + [0.5 * w for w in by_trend])
-        layer = torch.tensor(5 * [0] + 3 * [1] + coarse.shape[1] * [2])
+        groups = [(start * w, usual * w, 1.0) for start, usual in sizes for w in by_trend]
+        prior = Prior.of(groups, t)
+        prior.loose = t.new_tensor(4 * [math.inf] + [0.1 * w for w in by_trend])
+        layer = torch.tensor(surface.shape[1] * [0] + coarse.shape[1] * [1])
         weights = Weights.zeros(prior, torch.arange(trends.shape[1])[:, None] + 4 * layer)
         ripple = Weights.zeros(Prior.of([(0.002, 0.002, 1.0)], t), fine.shape[1] * [0])
         ripple.prior.loose = t.new_tensor([0.03])
@@ -81,6 +76,22 @@ def field_run(
     if like is not None:
         _start_from(run, like)
     return run
+
+
+def _surface(xy: Tensor, seen: Tensor) -> Tensor:
+    """A quadratic, then the terms that an acceptance about a point near the middle adds to it."""
+
+    def powers(points: Tensor) -> Tensor:
+        (x, y), r = points.T, points.norm(dim=1).clamp(max=1.6)
+        quadratic = [r**0, x, y, r**2, x**2 - y**2, 2 * x * y]
+        return torch.stack([*quadratic, r**4, r**3, r**6, x * r**2, y * r**2, x * r, y * r], 1)
+
+    sample = powers(seen[:: max(1, len(seen) // 5000)])
+    moments = sample.T @ sample / len(sample) + 1e-9 * torch.diag(sample[0] * 0 + 1)
+    sizes = xy.new_tensor([30, 30, 40, 20, 20, 4, 1.2, 0.4, 1.5, 1.5, 0.4, 0.4])
+    # Each term is made orthogonal to those before it, and scaled to its r.m.s. size in percent.
+    upper = torch.linalg.cholesky(moments, upper=True)
+    return torch.linalg.solve_triangular(upper, powers(xy), upper=True, left=False)[:, 1:] * sizes / 100
 
 
 def _start_from(run: Run, fitted: Run) -> None:

@@ -19,6 +19,9 @@ SHAPES = ((1.4, 0.0), (2.0, 0.0), (1.2, 3.4), (1.2, 4.8))
 
 POINT = (0.8, 0.0)
 
+INDEPENDENT = 1.0
+"""Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
+
 
 @dataclass
 class Candidate:
@@ -64,7 +67,7 @@ class Candidate:
 def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate], float]:
     """The best candidate of each filter up to ``largest`` pixels in size, the best first.
 
-    Also returns the chance that noise gives one as good: a union bound over the filters.
+    Also returns the chance that noise gives one as good, in any filter.
     """
     model = fit.model
     low = torch.stack([run.cube.xy.amin(0) for run in model.runs]).amin(0)
@@ -92,9 +95,13 @@ def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate],
         shapes = [s for s in SHAPES if sum(s) * cell <= largest]
     _allow_for_fit([c for c in candidates if c.sigma > 1.5], fit, energies)
     candidates.sort(key=lambda c: c.log_p)
-    n_filters = len(candidates) * (len(TILTS) if len(energies.t) > 1 else 1)
-    expected_peaks = n_filters * math.exp(candidates[0].log_p)
+    expected_peaks = n_trials(candidates, energies) * math.exp(candidates[0].log_p)
     return candidates, -math.expm1(-expected_peaks)
+
+
+def n_trials(candidates: list[Candidate], energies: Energies) -> float:
+    """The number of independent filters behind the ``candidates`` of one scan."""
+    return INDEPENDENT * len(candidates) * (len(TILTS) if len(energies.t) > 1 else 1)
 
 
 def _profile(distance: Tensor, width: float, radius: float) -> Tensor:

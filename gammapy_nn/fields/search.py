@@ -9,7 +9,7 @@ from torch import Tensor
 from .likelihood import TINY
 from .model import Model
 from .optimiser import Fit, minimise
-from .scan import TILTS, Candidate, scan
+from .scan import Candidate, n_trials, scan
 from .source import Energies, Source
 from .units import join_units, new_unit, unit_images, unit_sizes
 
@@ -20,10 +20,13 @@ WING_ALPHA, WING_SIGMA = 0.2, 3.3
 """A unit joins a source already found at this chance in noise, and never below this significance."""
 
 SEED_ALPHA = 0.1
-"""A new source is tried at this chance in noise; `ALPHA` is tested after the fit."""
+"""A first source is tried at this chance in noise; `ALPHA` is tested after the fit."""
 
 WIDE = 0.25
 """Size above which a unit could be background, in units of the field's radius."""
+
+LUMPY = 8.0
+"""Log of the prior odds against a background with lumps as strong as a source."""
 
 TOUCHING = 0.2
 
@@ -64,7 +67,7 @@ def find_sources(model: Model, fills_field: bool = False) -> Detection:
     ``fills_field`` allows sources as wide as the field, which only a rigid background can be
     told from.
     """
-    fit = minimise(model, tolerance=0.3, tune=False)
+    fit = minimise(model, tolerance=0.3)
     _set_responses(model)
     energies = Energies.of([run.cube for run in model.runs])
     xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
@@ -74,7 +77,7 @@ def find_sources(model: Model, fills_field: bool = False) -> Detection:
     if search.n_wide(fit.model) and any(w.prior.loose is not None for w in model.weights):
         stiff = Snapshot(fit)
         loose = prune(search.grow(_released(search.without_wide(fit.model), restart=True)))
-        fit = loose if search.merit(loose) > search.merit(fit) else stiff.restore()
+        fit = loose if search.merit(loose) > search.merit(fit) + LUMPY else stiff.restore()
     # The test uses the stiffness found with the sources in place: real structure in the
     # background has loosened it by then, and a real source has not.
     state = Snapshot(fit)
@@ -116,8 +119,9 @@ class _Search:
             ring = candidate.radius > 0
             if ring not in trials:
                 host, share = _host(fit.model, candidate)
-                chance = share * len(TILTS) * len(candidates) * math.exp(candidate.log_p)
-                if chance < (SEED_ALPHA if host is None else WING_ALPHA):
+                chance = share * n_trials(candidates, self.energies) * math.exp(candidate.log_p)
+                alone = ALPHA if fit.model.sources else SEED_ALPHA
+                if chance < (alone if host is None else WING_ALPHA):
                     trials[ring] = candidate, host
         start, best = Snapshot(fit), None
         for candidate, host in trials.values():

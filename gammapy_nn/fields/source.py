@@ -11,11 +11,14 @@ from .features import cover, energy_trends, gaussian_units, spectrum_layer, stan
 from .likelihood import TINY
 from .linear import Part, Term
 from .run import Cube
-from .units import unit_images
-from .weights import Prior, Weights
+from .units import filled, unit_images
+from .weights import FIXED, Prior, Weights
 
 MAX_TEXTURE = 100
 """Most Gaussian units in a texture."""
+
+TAIL = 0.25
+"""Prior width of the share by which a source's wings fall more slowly than its units."""
 
 
 @dataclass(eq=False)
@@ -106,7 +109,8 @@ class Source:
 
     def detailed(self, cubes: list[Cube], ts: float, rng: np.random.Generator) -> "Source":
         """A copy with a drift, and a random texture as fine as a source of this ``ts`` can show."""
-        images = [unit_images(self.units, cube.xy)[0].sum(0) for cube in cubes]
+        units = filled(self.units)
+        images = [unit_images(units, cube.xy)[0].sum(0) for cube in cubes]
         image, xy = torch.cat(images), torch.cat([cube.xy for cube in cubes])
         ranked, order = image.sort(descending=True)
         n_bright = int((ranked.cumsum(0) < 0.97 * ranked.sum()).sum()) + 1
@@ -116,19 +120,24 @@ class Source:
         spacing = max(1.0, math.sqrt(area / wanted))
         while len(centres := cover(bright, spacing, rng)) > MAX_TEXTURE:
             spacing *= 1.15
-        texture = Weights.zeros(Prior.of([(0.1, 0.05, 1.0)], xy), len(centres) * [0])
+        texture = Weights.zeros(
+            Prior.of([(0.1, 0.05, 1.0), (TAIL, TAIL, FIXED)], xy), len(centres) * [0] + [1]
+        )
         texture.reach = torch.full_like(texture.value, 2.0)
+        texture.reach[-1] = 0.3
         trends = energy_trends(self.energies.t, 3)[:, 1:]
         drift_prior = Prior.of([(0.5, 0.3, 1.0), (0.1, 0.03, 1.0), (0.1, 0.03, 1.0)], xy)
         drift = Weights.zeros(drift_prior, [0, 1, 1, 1, 2, 2, 2, 2][: 4 * trends.shape[1]])
         drift.reach = torch.full_like(drift.value, 1.0)
-        source = replace(self.plain(), texture=texture, drift=drift if len(drift) else None)
+        source = replace(self.plain(units), texture=texture, drift=drift if len(drift) else None)
         centre, size = bright.mean(0), math.sqrt(area / math.pi)
         for cube, own in zip(cubes, images, strict=True):
             ones = xy.new_ones(len(cube.counts), 1)
-            layers = [Term(texture, ones, gaussian_units(cube.xy, centres, 0.7 * spacing))]
+            level = own / (ranked[0] + TINY)
+            tail = (1 + 0.05 / (level + 1e-5)).log()
+            bumps = gaussian_units(cube.xy, centres, 0.7 * spacing)
+            layers = [Term(texture, ones, torch.column_stack([bumps, tail]))]
             if len(drift):
-                level = own / (ranked[0] + TINY)
                 shift = torch.tanh((cube.xy - centre) / size)
                 shape = torch.column_stack([(level + 0.005).log() + 1, 2 * level - 1, shift])
                 layers.append(Term(drift, trends[self.energies.index(cube)], shape))

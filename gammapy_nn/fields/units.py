@@ -49,6 +49,22 @@ def join_units(units: list[Weights], keep: list[int] | None = None) -> Weights:
     )
 
 
+def filled(units: Weights) -> Weights:
+    """``units`` and, in each ring, a faint disk: the near and far side of a shell in projection.
+
+    A smooth background hides such a disk, so the search alone would leave it out.
+    """
+    disks = []
+    for log_counts, x, y, log_width, *_, radius in units.value.view(-1, N_WEIGHTS).tolist():
+        if radius > 1.5 * (MIN_WIDTH + math.exp(log_width)):
+            disk = new_unit(0.3 * math.exp(log_counts), x, y, 0.75 * radius, 0.0, units.value)
+            disk.mean[6] = math.log(5)
+            widths = [0.7, 0.1 * radius, 0.1 * radius, 0.15, 0.1, 0.1, 0.2, 1e-6]
+            disk.prior = Prior.fixed(units.value.new_tensor(widths))
+            disks.append(disk)
+    return join_units([units, *disks])
+
+
 def unit_sizes(units: Weights) -> Tensor:
     """Outer radius of each unit."""
     return MIN_WIDTH + units.value[3::8].exp() + units.value[7::8].abs()
