@@ -7,6 +7,15 @@ _MODULES = {
     "HexGrid": ".hexagonal",
     "HexPool": ".hexagonal",
     "ImageMapper": ".mapper",
+    "ImageReconstructor": ".reconstructor",
+    "ImageSettings": ".settings",
+    "ImageEvaluation": ".evaluation",
+    "Mismatch": ".mismatch",
+    "compare_to_data": ".mismatch",
+    "evaluate_images": ".baselines",
+    "hillas_directions": ".baselines",
+    "image_table": ".image_set",
+    "plot_event": ".display",
 }
-__all__ = list(_MODULES)
+__all__ = sorted(_MODULES)
 __getattr__ = lazy_names(__name__, _MODULES)

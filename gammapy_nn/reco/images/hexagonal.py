@@ -1,7 +1,6 @@
 """Convolution and pooling on hexagonal pixels, with no resampling."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -72,9 +71,9 @@ class _HexWindow(nn.Module):
 
     def __init__(self, grid: HexGrid, radius: int, stride: int) -> None:
         super().__init__()
-        if not isinstance(radius, Integral) or not 0 <= radius <= MAX_RADIUS:
+        if not isinstance(radius, int | np.integer) or not 0 <= radius <= MAX_RADIUS:
             raise ValueError(f"radius must be an integer from 0 to {MAX_RADIUS}, not {radius!r}")
-        if not isinstance(stride, Integral) or stride < 1:
+        if not isinstance(stride, int | np.integer) or stride < 1:
             raise ValueError(f"stride must be a positive integer, not {stride!r}")
         self.radius, self.stride = radius, stride
         self.grid, self.output_grid = grid, grid.strided(stride)

@@ -1,7 +1,5 @@
 """Camera images as square pictures."""
 
-from numbers import Integral
-
 import numpy as np
 from astropy import units as u
 from ctapipe.instrument import CameraGeometry
@@ -54,10 +52,12 @@ class ImageMapper:
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}: use one of {', '.join(METHODS)}")
-        if not isinstance(npix, Integral) or not 2 <= npix <= MAX_NPIX:
+        if not isinstance(npix, int | np.integer) or not 2 <= npix <= MAX_NPIX:
             raise ValueError(f"npix must be an integer from 2 to {MAX_NPIX}, not {npix!r}")
         self.camera_geometry = camera_geometry
-        self.method, self.npix, self.standardize = method, int(npix), standardize
+        self.method = method
+        self.npix = int(npix)
+        self.standardize = standardize
 
         outlines = pixel_outlines(camera_geometry)
         low = complex(outlines.real.min(), outlines.imag.min())
@@ -91,7 +91,7 @@ class ImageMapper:
         if values.dtype.kind not in "biuf":
             raise TypeError(f"Images must hold real numbers, not {values.dtype}")
         if np.ma.is_masked(images):
-            values = np.where(np.ma.getmaskarray(images), 0, values)
+            values = np.where(np.ma.asarray(images).mask, 0, values)
         double = values.dtype.kind == "f" and values.dtype.itemsize >= 8
         operator = self.operator if double else self._single
         rows = values.reshape(-1, n_pixels)

@@ -9,9 +9,11 @@ from their start, and nothing checks bounds.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument
 
 ROWS, LANES = 8, 16
 _ROW = ir.VectorType(ir.FloatType(), LANES)
@@ -70,7 +72,7 @@ def load_offsets(typing: Any, array: Any, start: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(signature.return_type)
-        return builder.load(_pointer(context, builder, array, *args, kind))
+        return builder.load(_pointer(context, builder, array, args[0], args[1], kind))
 
     return types.UniTuple(array.dtype, ROWS)(array, types.intp), generate
 

@@ -1,0 +1,162 @@
+"""The analyses on Hillas parameters that a network is compared with."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import astropy.units as u
+import numpy as np
+from astropy.table import Table, vstack
+from ctapipe import containers
+from ctapipe.instrument import SubarrayDescription
+from ctapipe.reco import HillasReconstructor
+
+from ...utils.files import PathLike
+from ..classifier import HILLAS_FEATURES, GammaHadronClassifier
+from ..columns import result_table, values, with_columns
+from ..io import read_events
+from ..model import Model
+from .evaluation import ImageEvaluation
+from .image_set import file_chunks
+from .reconstructor import ImageReconstructor
+
+Files = PathLike | Sequence[PathLike]
+NETWORK, HILLAS, BDT = "Network", "HillasReconstructor", "Hillas BDT"
+_TRUTH = ("obs_id", "event_id", "weight", "true_energy", "true_h_first_int", "true_alt", "true_az")
+
+
+def hillas_directions(events: Table, subarray: SubarrayDescription) -> Table:
+    """The directions by ctapipe's `~ctapipe.reco.HillasReconstructor`, with its default cuts.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        From `~gammapy_nn.reco.read_events` on a DL1 file.
+    subarray : `ctapipe.instrument.SubarrayDescription`
+        Its telescopes.
+
+    Returns
+    -------
+    directions : `~astropy.table.Table`
+        ``reco_alt``, ``reco_az`` and ``direction_is_valid``, for each event.
+    """
+    reconstruct, found = HillasReconstructor(subarray), np.full((len(events), 2), np.nan)
+    angles = ("fov_lon", "fov_lat", "length", "width", "psi")
+    hillas = {name: values(events, f"tel_hillas_{name}", u.deg) * u.deg for name in angles}
+    hillas["intensity"] = values(events, "tel_hillas_intensity")
+    n_pixels, tel_ids = values(events, "tel_morphology_n_pixels"), np.asarray(events["tel_id"])
+    alt, az, tel_alt, tel_az = (
+        values(events, f"{prefix}pointing_{name}", u.rad) * u.rad
+        for prefix in ("", "tel_")
+        for name in ("alt", "az")
+    )
+    for row in range(len(events)):
+        event = containers.ArrayEventContainer()
+        event.monitoring.pointing.array_altitude = alt[row]
+        event.monitoring.pointing.array_azimuth = az[row]
+        event.trigger.tels_with_trigger = []
+        for slot in np.flatnonzero(hillas["intensity"][row] > 0):
+            at, tel_id = (row, slot), int(tel_ids[row, slot])
+            pointing = event.monitoring.tel[tel_id].pointing
+            pointing.altitude, pointing.azimuth = tel_alt[at], tel_az[at]
+            event.dl1.tel[tel_id].parameters = containers.ImageParametersContainer(
+                hillas=containers.HillasParametersContainer(
+                    **{k: x[at] for k, x in hillas.items()}
+                ),
+                morphology=containers.MorphologyContainer(n_pixels=n_pixels[at]),
+            )
+        with warnings.catch_warnings():  # ctapipe sets a filter, and would leave it behind
+            reconstruct(event)
+        geometry = event.dl2.stereo.geometry["HillasReconstructor"]
+        if geometry.is_valid:
+            found[row] = geometry.alt.to_value(u.deg), geometry.az.to_value(u.deg)
+    valid = np.isfinite(found).all(axis=1)
+    columns = dict(zip(("reco_alt", "reco_az"), found[valid].T * u.deg, strict=True))
+    return result_table(columns, valid, "direction_is_valid")
+
+
+def _with_size(events: Table) -> Table:
+    size = np.nansum(values(events, "tel_hillas_intensity"), axis=1)
+    return with_columns(events, Table({"summed_size": size}))
+
+
+def hillas_bdt(gammas: Table, hadrons: Table) -> GammaHadronClassifier:
+    """The H.E.S.S. BDT. Image size and multiplicity stand in for its bins of energy."""
+    features = [*HILLAS_FEATURES, "summed_size", "multiplicity"]
+    return GammaHadronClassifier(features, "bdt").fit(_with_size(gammas), _with_size(hadrons))
+
+
+def evaluate_images(
+    networks: ImageReconstructor | Mapping[str, ImageReconstructor],
+    gammas: Files,
+    hadrons: Files | None = None,
+    baselines: Mapping[str, Model] | None = None,
+    max_events: int = 20_000,
+) -> ImageEvaluation:
+    """Compare networks with the Hillas analysis, on the showers that trained none of them.
+
+    Parameters
+    ----------
+    networks : `ImageReconstructor`, or a dict of them by name
+    gammas, hadrons : path or list of paths
+        DL1 or sim_telarray files. Without hadrons, the class is not evaluated.
+    baselines : dict of models, optional
+        Trained models on image parameters, by name. By default a BDT on Hillas parameters is
+        trained on those showers of the files that trained the networks, if there are any.
+        ctapipe's `~ctapipe.reco.HillasReconstructor` always takes part.
+    max_events : int
+        The most events of each class to evaluate. Default 20,000.
+    """
+    named = dict(networks) if isinstance(networks, Mapping) else {NETWORK: networks}
+    outputs = {output for network in named.values() for output in network.outputs}
+    samples = {"gammas": gammas} | ({} if hadrons is None else {"hadrons": hadrons})
+    others = dict(baselines or {})
+    if baselines is None and hadrons is not None and "class" in outputs:
+        tables = [read_events(files) for files in samples.values()]
+        tables = [table[_seen(named, table)] for table in tables]
+        if all(map(len, tables)):
+            others[BDT] = hillas_bdt(*tables)
+    results = {
+        name: _predictions(
+            named, others, files, name == "gammas" and "direction" in outputs, max_events
+        )
+        for name, files in samples.items()
+    }
+    return ImageEvaluation(**results)
+
+
+def _seen(models: Mapping[str, Model], events: Table) -> np.ndarray:
+    return np.any([model.trained_on(events) for model in models.values()], axis=0)
+
+
+def _predictions(
+    networks: Mapping[str, ImageReconstructor],
+    others: Mapping[str, Model],
+    files: Files,
+    with_hillas: bool,
+    max_events: int,
+) -> dict[str, Table]:
+    """Each method's table, of the unseen events that the networks can reconstruct."""
+    parts: dict[str, list[Table]] = {}
+    for chunk, images in file_chunks(files):
+        (rows,) = np.nonzero(~_seen({**networks, **others}, chunk.events))
+        events, images = _with_size(chunk.events[rows]), images.take(rows)
+        found = {name: model.predict_images(events, images) for name, model in networks.items()}
+        flags = [t[name] for t in found.values() for name in t.colnames if name.endswith("_valid")]
+        rows = np.flatnonzero(np.all(flags, axis=0))[:max_events]
+        if len(rows) == 0:
+            continue
+        events, found = events[rows], {name: table[rows] for name, table in found.items()}
+        found |= {name: model.predict(events) for name, model in others.items()}
+        if with_hillas:
+            found[HILLAS] = hillas_directions(events, chunk.file.subarray)
+        truth = Table({name: events[name] for name in _TRUTH if name in events.colnames})
+        for name, table in found.items():
+            parts.setdefault(name, []).append(with_columns(truth, table))
+        if (max_events := max_events - len(rows)) <= 0:
+            break
+    if not parts:
+        raise ValueError(
+            f"{files} holds no event that passes the preselection and took no part in training. "
+            "Give other files, or train with a larger test_fraction."
+        )
+    return {name: vstack(tables, metadata_conflicts="silent") for name, tables in parts.items()}

@@ -1,0 +1,196 @@
+"""Cleaning, image moments and the preselection, for whole batches.
+
+ctapipe does the same for one image at a time, far too slowly for a training that adds fresh noise
+to each image in each epoch. The tests hold the two to the same results.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numba import njit
+
+from .cameras import Camera
+from .image_set import ImageSet
+from .settings import Augmentation, Selection
+
+MOMENTS = np.dtype(
+    [(name, "f8") for name in ("size", "x", "y", "length", "width", "psi", "skewness", "kurtosis")]
+    + [(name, "f8") for name in ("side_skewness", "time", "time_slope", "n_pixels", "leakage")]
+)
+MAX_CHARGE = 1e9  # photoelectrons; a pixel beyond it is dead, like one that reads NaN
+_PHOTOELECTRON_SPREAD = 0.4
+_NOISE_LEVELS, _NOISE_LENGTH = 8, 2**18
+
+
+@dataclass(frozen=True)
+class CleanedImages:
+    """The images of one camera. Arrays over pixels have one more, dark, for missing neighbours.
+
+    Attributes
+    ----------
+    places : array
+        Where the images stand in their `ImageSet`.
+    charge : array
+        With each dead pixel set to the mean of its live neighbours.
+    """
+
+    camera: Camera
+    places: np.ndarray
+    charge: np.ndarray
+    time: np.ndarray
+    dead: np.ndarray
+    mask: np.ndarray
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """An `ImageSet` after cleaning.
+
+    Attributes
+    ----------
+    moments : structured array
+        `MOMENTS` of each image, in degrees of its telescope's frame. Zero if nothing survives.
+    valid : array of bool
+        Whether each event passes the preselection.
+    """
+
+    images: ImageSet
+    parts: list[CleanedImages]
+    moments: np.ndarray
+    valid: np.ndarray
+
+    @property
+    def used(self) -> np.ndarray:
+        """The images that networks see: all that survive the cleaning, in valid events."""
+        return (self.moments["size"] > 0) & self.valid[self.images.event]
+
+    @property
+    def event(self) -> np.ndarray:
+        """For each of the `used` images, its event among the valid ones."""
+        return (np.cumsum(self.valid) - 1)[self.images.event[self.used]]
+
+
+def clean(
+    images: ImageSet,
+    selection: Selection,
+    augmentation: Augmentation | None = None,
+    rng: np.random.Generator | None = None,
+) -> Cleaned:
+    """Clean ``images``, after adding the faults of ``augmentation`` if there is an ``rng``."""
+    moments, parts = np.zeros(len(images.images), MOMENTS), []
+    if rng is not None:
+        strength = np.maximum(rng.uniform(-1, 1, (len(images), 2)), 0)[images.event]
+    for camera, places, pixels in images.by_camera():
+        if augmentation is not None and rng is not None:
+            _spoil(pixels[:, 0], strength[places], augmentation, rng)
+        thresholds = selection.picture, selection.boundary
+        charge, dead, mask = _tail_cuts(pixels, camera.neighbours, *thresholds)
+        found = np.zeros(len(places), MOMENTS)
+        _moments(pixels, charge, mask, camera.centres, camera.neighbours, found)
+        moments[places] = found
+        parts.append(CleanedImages(camera, places, charge, pixels[:, 1], dead, mask))
+    counts = (moments["size"] > 0) & (moments["size"] >= selection.min_size)
+    counts &= np.hypot(moments["x"], moments["y"]) <= selection.max_offset
+    valid = np.bincount(images.event, counts, len(images)) >= selection.min_telescopes
+    return Cleaned(images, parts, moments, valid)
+
+
+@cache
+def _night_sky(most: float) -> np.ndarray:
+    """Long runs of noise with zero mean, at rising levels. Cutting from them beats drawing anew."""
+    rng = np.random.default_rng(0)
+    mean = most * (np.arange(_NOISE_LEVELS)[:, None] + 1) / _NOISE_LEVELS
+    counts = rng.poisson(mean, (_NOISE_LEVELS, _NOISE_LENGTH))
+    return rng.normal(counts - mean, _PHOTOELECTRON_SPREAD * np.sqrt(counts)).astype(np.float32)
+
+
+def _spoil(
+    charge: np.ndarray, strength: np.ndarray, faults: Augmentation, rng: np.random.Generator
+) -> None:
+    n_pixels = charge.shape[1]
+    if faults.night_sky > 0:
+        (rows,) = np.nonzero(strength[:, 0])
+        runs = np.lib.stride_tricks.sliding_window_view(_night_sky(faults.night_sky), n_pixels, 1)
+        level = (strength[rows, 0] * _NOISE_LEVELS).astype(int)
+        charge[rows] += runs[level, rng.integers(runs.shape[1], size=len(rows))]
+    if faults.dead_fraction > 0:
+        # Draws may repeat; this mean number of them leaves the wanted share dead.
+        draws = rng.poisson(-np.log1p(-strength[:, 1] * faults.dead_fraction) * n_pixels)
+        rows = np.repeat(np.arange(len(charge)), draws)
+        # Some calibrations mark a dead pixel, and others leave it at zero.
+        reading = np.where(rng.random(len(charge)) < 0.5, np.nan, 0.0)
+        charge[rows, rng.integers(n_pixels, size=len(rows))] = reading[rows]
+
+
+@njit(cache=True, nogil=True)
+def _tail_cuts(
+    pixels: np.ndarray, neighbours: np.ndarray, picture: float, boundary: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_images, _, n = pixels.shape
+    charge = np.zeros((n_images, n + 1), np.float32)
+    dead, mask = np.ones(charge.shape, np.bool_), np.zeros(charge.shape, np.bool_)
+    for i in range(n_images):
+        for p in range(n):
+            alive = abs(pixels[i, 0, p]) < MAX_CHARGE
+            charge[i, p], dead[i, p] = (pixels[i, 0, p] if alive else np.float32(0)), not alive
+        for p in range(n):
+            if dead[i, p]:
+                total, live = 0.0, 0
+                for k in range(neighbours.shape[1]):
+                    if not dead[i, neighbours[p, k]]:
+                        total, live = total + charge[i, neighbours[p, k]], live + 1
+                charge[i, p] = total / max(live, 1)
+        for p in range(n):
+            if charge[i, p] >= picture:
+                for k in range(neighbours.shape[1]):
+                    if charge[i, neighbours[p, k]] >= boundary:
+                        mask[i, p] = mask[i, neighbours[p, k]] = True
+    return charge, dead, mask
+
+
+@njit(cache=True, nogil=True)
+def _moments(
+    pixels: np.ndarray,
+    charge: np.ndarray,
+    mask: np.ndarray,
+    centres: np.ndarray,
+    neighbours: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    kept = np.empty(len(centres), np.uint32)
+    for i in range(len(charge)):
+        n, size, cog, leaked = 0, 0.0, 0j, 0.0
+        for p in range(len(centres)):
+            if mask[i, p]:
+                kept[n], n = p, n + 1
+                size, cog = size + charge[i, p], cog + charge[i, p] * centres[p]
+                leaked += charge[i, p] * (neighbours[p, -1] == len(centres))
+        if n == 0:
+            continue
+        cog, spread, twist = cog / size, 0.0, 0j
+        for p in kept[:n]:
+            z = centres[p] - cog
+            spread, twist = (
+                spread + charge[i, p] * (z.real**2 + z.imag**2),
+                twist + charge[i, p] * z * z,
+            )
+        m = out[i]
+        m["size"], m["x"], m["y"], m["n_pixels"] = size, cog.real, cog.imag, n
+        m["length"] = np.sqrt((spread + abs(twist)) / (2 * size))
+        m["width"] = np.sqrt(max(spread - abs(twist), 0.0) / (2 * size))
+        m["psi"], m["leakage"] = np.angle(twist) / 2, leaked / size
+        back = np.exp(-1j * m["psi"]) / m["length"]
+        w = wu = wuu = wt = wut = 0.0
+        for p in kept[:n]:
+            z, share = (centres[p] - cog) * back, charge[i, p] / size
+            m["skewness"] += share * z.real**3
+            m["kurtosis"] += share * z.real**4
+            m["side_skewness"] += share * z.imag * (z.imag**2 + z.real**2)
+            if np.isfinite(pixels[i, 1, p]):
+                t = np.float64(pixels[i, 1, p])
+                w, wu, wuu = w + share, wu + share * z.real, wuu + share * z.real**2
+                wt, wut = wt + share * t, wut + share * z.real * t
+        if w > 0:
+            slope = (wut - wu * wt / w) / (wuu - wu**2 / w + 1e-6)
+            m["time"], m["time_slope"] = (wt - slope * wu) / w, slope / m["length"]

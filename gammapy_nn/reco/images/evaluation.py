@@ -1,0 +1,204 @@
+"""Several methods compared on the same events: hadron rejection and angular resolution."""
+
+from collections.abc import Mapping, Sequence
+
+import astropy.units as u
+import matplotlib.pyplot as plt
+import numpy as np
+from astropy.coordinates import angular_separation
+from astropy.table import Table, vstack
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
+from ..classifier.plots import plot_scores
+from ..classifier.roc import ROC
+from ..classifier.sample import Sample
+from ..columns import event_weights, values
+from ..plotting import get_axes, plot_binned
+from ..splits import shower_ids
+
+CONTAINMENT = 0.68
+MIN_EVENTS = 10  # in a bin of energy
+
+
+def _common(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
+    """The tables that have ``column``, cut to the unseen events for which all have a value."""
+    having = {name: table for name, table in tables.items() if column in table.colnames}
+    usable = [np.isfinite(np.ma.filled(table[column], np.nan)) for table in having.values()]
+    usable += [
+        ~table["in_training"] for table in having.values() if "in_training" in table.colnames
+    ]
+    return {name: table[np.all(usable, axis=0)] for name, table in having.items()}
+
+
+def theta(events: Table) -> np.ndarray:
+    """The angle between each event's true and reconstructed direction, in degrees."""
+    names = ("true_az", "true_alt", "reco_az", "reco_alt")
+    return np.rad2deg(angular_separation(*(values(events, name, u.rad) for name in names)))
+
+
+def _containment(events: Table) -> tuple[float, float]:
+    """The 68% radius, and its error from the spread of the share within it, shower by shower."""
+    angle, weights = theta(events), event_weights(events)
+    if np.count_nonzero(weights) < MIN_EVENTS:
+        return np.nan, np.nan
+    sample = Sample.from_arrays("gammas", angle, weights, shower_ids(events))
+    radius = float(weighted_quantile(angle, CONTAINMENT, weights))
+    spread = np.sqrt(sample.variance(sample.mean(sample.score <= radius)[1]))
+    low, high = weighted_quantile(angle, [CONTAINMENT - spread, CONTAINMENT + spread], weights)
+    return radius, (high - low) / 2
+
+
+class ImageEvaluation:
+    """Methods compared on the events that are valid for all of them. See `evaluate_images`.
+
+    Parameters
+    ----------
+    gammas, hadrons : dict of `~astropy.table.Table`
+        For each method by name, the same events in the same order, with their truth and the
+        method's predictions. Those flagged ``in_training`` are left out.
+    """
+
+    def __init__(
+        self, gammas: Mapping[str, Table], hadrons: Mapping[str, Table] | None = None
+    ) -> None:
+        self.gammas, self.hadrons = dict(gammas), dict(hadrons or {})
+        for tables in (self.gammas, self.hadrons):
+            if len(set(lengths := {name: len(t) for name, t in tables.items()}.values())) > 1:
+                raise ValueError(f"The methods need the same events, not {list(lengths)} of them")
+        self._directions = _common(self.gammas, "reco_alt")
+        scored = _common(self.gammas, "gh_score")
+        self._scores = {
+            name: (scored[name], table)
+            for name, table in _common(self.hadrons, "gh_score").items()
+            if name in scored
+        }
+
+    @property
+    def classifiers(self) -> list[str]:
+        """The methods that score both gammas and hadrons."""
+        return list(self._scores)
+
+    @property
+    def reconstructors(self) -> list[str]:
+        """The methods that give a direction."""
+        return list(self._directions)
+
+    def _need(self, methods: Sequence[str], what: str) -> None:
+        if not methods:
+            raise ValueError(f"None of the methods {', '.join(self.gammas)} gives {what}")
+
+    def rocs(self) -> dict[str, ROC]:
+        """The ROC curve of each of `classifiers`."""
+        self._need(self.classifiers, "a score for both gammas and hadrons")
+        return {
+            name: ROC(
+                *(values(table, "gh_score") for table in pair),
+                *map(event_weights, pair),
+                *map(shower_ids, pair),
+            )
+            for name, pair in self._scores.items()
+        }
+
+    def rejection(self, gamma_efficiency: Sequence[float] = (0.5, 0.7, 0.8, 0.9)) -> Table:
+        """Each method's ``auc``, and its ``hadron_efficiency`` at each ``gamma_efficiency``."""
+        tables = []
+        for name, roc in self.rocs().items():
+            tables.append(table := roc.at_gamma_efficiency(gamma_efficiency))
+            table.add_column(name, name="method", index=0)
+            table["auc"], table["auc_err"] = roc.auc, roc.auc_err
+        return vstack(tables)
+
+    def angular_resolution(self, edges: u.Quantity | None = None) -> Table:
+        """Each method's 68% containment radius in bins of true energy; NaN below ten events.
+
+        Parameters
+        ----------
+        edges : `~astropy.units.Quantity`, optional
+            Default is three bins a decade, over all energies.
+        """
+        self._need(self.reconstructors, "a direction")
+        tables = []
+        for name, events in self._directions.items():
+            energy = values(events, "true_energy", u.TeV) * u.TeV
+            if edges is None:
+                edges = energy_edges(energy.min(), energy.max(), per_decade=3)
+            index, table = bin_index(energy, edges), bin_table(edges, "true_energy")
+            table.add_column(name, name="method", index=0)
+            table["n_events"] = np.bincount(index[index >= 0], minlength=len(table))
+            radius, error = np.transpose(
+                [_containment(events[index == i]) for i in range(len(table))]
+            )
+            table["angular_resolution"] = radius * u.deg
+            table["angular_resolution_err"] = error * u.deg
+            tables.append(table)
+        return vstack(tables)
+
+    def summary(self) -> dict[str, dict[str, float]]:
+        """For each method: ``auc`` and ``angular_resolution`` (deg) of all events, with errors."""
+        found: dict[str, dict[str, float]] = {name: {} for name in self.gammas}
+        for name, roc in (self.rocs() if self.classifiers else {}).items():
+            found[name] |= {"auc": roc.auc, "auc_err": roc.auc_err}
+        for name, events in self._directions.items():
+            radius, error = _containment(events)
+            found[name] |= {"angular_resolution": radius, "angular_resolution_err": error}
+        return found
+
+    def _color(self, method: str) -> str:
+        return f"C{list(self.gammas).index(method)}"
+
+    def plot_roc(self, ax: Axes | None = None) -> Axes:
+        """Draw the ROC curves."""
+        ax = get_axes(ax)
+        for name, roc in self.rocs().items():
+            roc.plot(ax, name, color=self._color(name))
+        return ax
+
+    def plot_scores(self, ax: Axes | None = None, method: str | None = None) -> Axes:
+        """Draw the scores of gammas and hadrons by ``method``. Default is the first."""
+        self._need(self.classifiers, "a score for both gammas and hadrons")
+        method = method or self.classifiers[0]
+        gammas, hadrons = (
+            Sample.from_arrays("events", values(table, "gh_score"), event_weights(table))
+            for table in self._scores[method]
+        )
+        ax = plot_scores(gammas, hadrons, ax)
+        ax.set(yscale="log", xlabel=f"Score: {method}")
+        return ax
+
+    def plot_angular_resolution(
+        self, ax: Axes | None = None, edges: u.Quantity | None = None
+    ) -> Axes:
+        """Draw `angular_resolution`."""
+        ax, table = get_axes(ax), self.angular_resolution(edges)
+        for name in self.reconstructors:
+            columns = "true_energy", "angular_resolution", "angular_resolution_err"
+            own = table[table["method"] == name]
+            plot_binned(own, *columns, ax=ax, label=name, color=self._color(name))
+        ax.set(ylim=(0, None), ylabel="68% containment [deg]")
+        ax.legend(fontsize="x-small")
+        return ax
+
+    def plot_theta2(self, ax: Axes | None = None, theta2_max: u.Quantity = 0.06 * u.deg**2) -> Axes:
+        """Draw the gammas' squared angles from the truth, up to ``theta2_max`` (0.06 deg²)."""
+        self._need(self.reconstructors, "a direction")
+        ax, edges = get_axes(ax), np.linspace(0, theta2_max.to_value(u.deg**2), 31)
+        for name, events in self._directions.items():
+            weights = event_weights(events)
+            shares = np.histogram(theta(events) ** 2, edges, weights=weights / weights.sum())[0]
+            label = f"{name}: 68% within {_containment(events)[0]:.3f} deg"
+            ax.stairs(shares, edges, label=label, color=self._color(name))
+        ax.set(xlabel="θ² [deg²]", ylabel="Share of gammas", xlim=(0, edges[-1]))
+        ax.legend(fontsize="x-small")
+        return ax
+
+    def peek(self) -> Figure:
+        """All plots for which there are predictions, in one figure."""
+        self._need(self.classifiers + self.reconstructors, "a score or a direction")
+        rows: list[tuple] = [(self.plot_roc, self.plot_scores)] * bool(self.classifiers)
+        rows += [(self.plot_angular_resolution, self.plot_theta2)] * bool(self.reconstructors)
+        figure, axes = plt.subplots(len(rows), 2, figsize=(11, 4 * len(rows)), layout="constrained")
+        for draw, ax in zip(sum(rows, ()), axes.flat, strict=True):
+            draw(ax)
+        return figure
