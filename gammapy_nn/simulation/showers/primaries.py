@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
+from scipy.stats.qmc import Halton
 
 #: Charge and mass number of each primary, and its share of cosmic rays near 10 TeV.
 PARTICLES = {
@@ -173,14 +174,17 @@ class Primaries:
             primary_id = np.full(n, 100 * mass + charge, dtype=np.int16)
 
         log_range = math.log(self.energy_max / self.energy_min)
-        power, quantile = 1.0 - self.index, rng.random(n)
+        # A low-discrepancy sequence, shuffled: each bin of energy and offset gets its exact share
+        # of the showers, which lowers the noise of an effective area.
+        quantile, in_cone = rng.permutation(Halton(2, seed=rng.integers(2**32)).random(n)).T
+        power = 1.0 - self.index
         if power:
             log_energy = np.log1p(quantile * math.expm1(power * log_range)) / power
         else:
             log_energy = quantile * log_range
 
         angle = self.offset.to_value("rad") + 2 * np.arcsin(
-            np.sqrt(rng.random(n)) * math.sin(self.view_cone.to_value("rad") / 2)
+            np.sqrt(in_cone) * math.sin(self.view_cone.to_value("rad") / 2)
         )
         around = rng.uniform(0, 2 * np.pi, n)
         local = [np.sin(angle) * np.cos(around), np.sin(angle) * np.sin(around), np.cos(angle)]

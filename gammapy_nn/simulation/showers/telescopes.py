@@ -138,7 +138,9 @@ def _observe_run(
         settings = Settings(optics.ground, array.site.field, ENERGY_CUT, max_weight, True)
         shower = cascade.develop(primary_id // 100, 1e6 * energy, tuple(-source), settings)
         sources = light_sources(shower.rows, optics, camera.pixels.radius)
-        radius = max_impact * np.sqrt(rng.random(primaries.reuse))
+        # One impact point in each of ``reuse`` rings of equal area.
+        rings = rng.permutation(primaries.reuse) + rng.random(primaries.reuse)
+        radius = max_impact * np.sqrt(rings / primaries.reuse)
         cores = ground_cores(source, radius, rng.uniform(0, 2 * np.pi, primaries.reuse))
         histogram.add(energy, radius)
         for use, core in enumerate(cores):
