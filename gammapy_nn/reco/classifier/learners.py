@@ -140,7 +140,7 @@ def _sequence(names: tuple[str, ...] | None, labels: list[str]) -> list[int]:
 
 
 class Blend(Learner):
-    """The mean log-odds of trees and networks, in the proportion that is best on held-out events."""
+    """The mean log-odds of trees and networks, in the proportion best on held-out events."""
 
     def __init__(self, settings: BlendSettings, labels: list[str], seed: int = 0) -> None:
         super().__init__(settings, labels, seed)

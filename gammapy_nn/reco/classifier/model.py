@@ -130,7 +130,7 @@ class GammaHadronClassifier(Model):
         learner.fit(data, self.device)
         self.inputs, self.bins, self.feature_report = inputs, bins, report
         self.telescopes, self.learner = telescopes, learner
-        self._record_training(*given)
+        self._record_training(*tables)
         return self
 
     def _default_features(self, tables: list[Table]) -> list[str]:
@@ -168,6 +168,10 @@ class GammaHadronClassifier(Model):
         known = ~np.isnan(logit)
         valid[valid] = known
         return result_table({"gh_score": expit(logit[known])}, valid, "gh_is_valid")
+
+    def trained_on(self, events: Table) -> np.ndarray:
+        """Whether each event's shower took part in training. False for tables without ids."""
+        return super().trained_on(with_hawc_features(events))
 
     def evaluate(
         self,

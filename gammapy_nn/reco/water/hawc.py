@@ -5,6 +5,7 @@ import numpy as np
 from astropy.table import Table
 
 from ..columns import require, unit_of, values
+from ..splits import hash_columns
 
 #: The middle of the on-array cores of the public event lists, in HAWC's coordinates, in m.
 ARRAY_CENTER = (38.4, 247.0)
@@ -18,6 +19,8 @@ def _quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 _RULES = {
     "f_hit": ({"nHitSP20": "", "nChAvail": ""}, _quotient),
     "compactness": ({"nHitSP20": "", "CxPE40": ""}, lambda n, q: n / np.maximum(q, 1)),
+    # EVENT_ID starts again many times in a run.
+    "shower_id": ({"gpsSec": "s", "gpsNanosec": "ns"}, lambda *t: hash_columns(*t).view(np.int64)),
     "pincness": ({"PINC": ""}, np.array),
     "ldf_chi2": ({"LDFChi2": ""}, np.array),
     "log_energy_nn": ({"logNNEnergyV2": ""}, lambda log_gev: log_gev - 3),
@@ -36,7 +39,8 @@ def with_hawc_features(events: Table) -> Table:
 
     HAWC's lists are known by ``nHitSP20`` and ``nChAvail``. They give ``f_hit``, ``zenith``,
     ``core_distance``, ``pincness``, ``compactness``, ``ldf_chi2``, ``log_energy_nn``,
-    ``log_energy_gp`` and ``reco_energy``. Columns that exist are kept, and the input is unchanged.
+    ``log_energy_gp``, ``reco_energy`` and ``shower_id``. Columns that exist are kept, and the
+    input is unchanged.
     """
     require(events, [])
     present = set(events.colnames)
