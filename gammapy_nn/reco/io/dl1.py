@@ -104,17 +104,20 @@ class CtapipeSource:
         if PARAMETERS in self._h5:
             self._tel_ids = [t for t in self._tel_ids if f"{PARAMETERS}/tel_{t:03d}" in self._h5]
         self._pointing = Pointing(self._h5, self._tel_ids, self.info.observations)
-        self._events_of_rows = self._match_rows()
+        self._events_of_rows = self._match_rows(
+            "/simulation/event/subarray", SUBARRAY_DL2, TRAINING_TABLE, PARAMETERS
+        )
+        self._image_tables: list[str] | None = None
         self.row_bytes = 400 * (1 + len(self._tel_ids))
 
     def __len__(self) -> int:
         return int(self._h5.get_node(TRIGGER).nrows)
 
-    def _match_rows(self) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+    def _match_rows(self, *groups: str) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
         """For each table, the sorted events that it has, and their rows unless already in order."""
         nodes = [
             node
-            for group in ("/simulation/event/subarray", SUBARRAY_DL2, TRAINING_TABLE, PARAMETERS)
+            for group in groups
             if group in self._h5
             for node in self._h5.walk_nodes(group, "Table")
             if "event_id" in node.colnames
@@ -149,7 +152,7 @@ class CtapipeSource:
         trigger = read_table(self._h5, TRIGGER, start=start, stop=stop)
         columns = dict(trigger.columns)
         for path in self._events_of_rows:
-            if not path.startswith(PARAMETERS):
+            if not path.startswith((PARAMETERS, _IMAGES)):
                 table, rows = self._rows(path, start, stop)
                 for name in table.colnames:
                     if name not in _IDS and not isinstance(table[name], Time):
@@ -162,6 +165,21 @@ class CtapipeSource:
         elif "tels_with_trigger" in columns:
             columns["multiplicity"] = np.asarray(columns["tels_with_trigger"]).sum(axis=1)
         return Table(columns, copy=False)
+
+    def images(self, start: int, stop: int) -> list[tuple[int, np.ndarray, Table]]:
+        """See `EventFile.images`."""
+        if _IMAGES not in self._h5:
+            raise ValueError("it holds no camera images, only their parameters or results")
+        if self._image_tables is None:
+            matched = self._match_rows(_IMAGES)
+            self._events_of_rows |= matched
+            self._image_tables = list(matched)
+        found = []
+        for path in self._image_tables:
+            table, rows = self._rows(path, start, stop)
+            for tel_id in np.unique(table["tel_id"]):
+                found.append((int(tel_id), rows, table))
+        return found
 
     def _standard_predictions(self, columns: dict[str, Column]) -> dict[str, Column]:
         """Our names for each kind of DL2 result, if the file has ours or just one."""

@@ -154,6 +154,16 @@ class EventFile:
         events.meta.update(self.info.keywords())
         return events
 
+    def images(self, start: int, stop: int) -> list[tuple[int, np.ndarray, Table]]:
+        """The camera images of the events ``start`` to ``stop``.
+
+        For each telescope: its id, the places of its events among those, and ctapipe's table.
+        """
+        with self._naming_errors():
+            if not hasattr(self._source, "images"):
+                raise ValueError("it holds no camera images, being a plain table of events")
+            return self._source.images(start, stop)
+
     def chunks(self, size: int = 100_000) -> Iterator[Chunk]:
         """All events in order: at most ``size`` at a time, and fewer if rows are very wide.
 
