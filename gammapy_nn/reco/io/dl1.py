@@ -19,7 +19,7 @@ from ctapipe.core import Provenance
 from ctapipe.io import TableLoader, read_table
 
 from ..splits import hash_columns
-from .dl2_names import DL2_GROUPS, SUBARRAY_DL2, TRAINING_TABLE
+from .dl2_names import DL2_GROUPS, OUR_GROUP, SUBARRAY_DL2
 from .pointing import Pointing
 from .run_info import RunInfo
 from .telescopes import event_index
@@ -105,7 +105,7 @@ class CtapipeSource:
             self._tel_ids = [t for t in self._tel_ids if f"{PARAMETERS}/tel_{t:03d}" in self._h5]
         self._pointing = Pointing(self._h5, self._tel_ids, self.info.observations)
         self._events_of_rows = self._match_rows(
-            "/simulation/event/subarray", SUBARRAY_DL2, TRAINING_TABLE, PARAMETERS
+            "/simulation/event/subarray", SUBARRAY_DL2, OUR_GROUP, PARAMETERS
         )
         self._image_tables: list[str] | None = None
         self.row_bytes = 400 * (1 + len(self._tel_ids))

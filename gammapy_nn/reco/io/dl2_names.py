@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 SUBARRAY_DL2 = "/dl2/event/subarray"
-#: Our own table in a DL2 file: whether each event's shower trained one of the models.
-TRAINING_TABLE = "/gammapy_nn/event"
+OUR_GROUP = "/gammapy_nn"
+#: Our own table in a DL2 file: ``in_training``, and the results for which ctapipe has no field.
+TRAINING_TABLE = f"{OUR_GROUP}/event"
 #: The version of what ``apply`` adds to a DL2 file, and of its FITS table.
 DL2_VERSION = 1
 
