@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table, vstack
 from matplotlib.figure import Figure
+from scipy.ndimage import minimum_filter1d
 from scipy.stats import norm
 
 from ...utils.files import PathLike
@@ -24,7 +25,7 @@ SIGNIFICANT = 3.0  # sigma
 #: What each of an event's quantities is the mean of, over its images.
 QUANTITIES = {
     "noise": "RMS of the negative pixels [p.e.]",
-    "dead_share": "Share of pixels that are NaN or 0",
+    "dead_share": "Share of dead pixels",
     "multiplicity": "Number of images",
     "log_size": "log10(size / p.e.)",
     "n_pixels": "Pixels after cleaning",
@@ -148,6 +149,13 @@ def _roc(first: Table, second: Table, column: str) -> ROC:
     return ROC(*(t[name] for name in (column, "weight", "shower") for t in (first, second)))
 
 
+def _stuck(zero: np.ndarray, tel_ids: np.ndarray) -> np.ndarray:
+    """The pixels that stay zero over five images of a telescope. Rounding makes single zeros."""
+    for tel_id in np.unique(tel_ids):
+        zero[tel_ids == tel_id] = minimum_filter1d(zero[tel_ids == tel_id], 5, axis=0, mode="wrap")
+    return zero
+
+
 class _Survey:
     """One pass over a sample: the quantities of its events, and sums over each pixel."""
 
@@ -176,7 +184,7 @@ class _Survey:
         noise, dead_share = np.zeros((2, len(m)))
         for part in cleaned.parts:
             charge = part.charge[:, :-1]
-            dead = part.dead[:, :-1] | (charge == 0)
+            dead = part.dead[:, :-1] | _stuck(charge == 0, tel_ids[part.places])
             negative = (charge < 0) & ~dead
             squares = np.where(negative, charge, 0) ** 2
             noise[part.places] = np.sqrt(squares.sum(1) / np.maximum(negative.sum(1), 1))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ...utils.model_file import Arrays, nest, unnest
-from ..classifier.lookup import LookupTable
+from ..lookup import LookupTable
 from .cameras import Camera
 from .cleaning import Cleaned
 from .image_frames import GROUND_UNIT, ImageFrames

@@ -1,0 +1,90 @@
+"""``gammapy-nn train`` and ``apply`` with networks on images."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+from click.testing import CliRunner
+from ctapipe.io import TableLoader
+from numpy.testing import assert_allclose
+
+from gammapy_nn.reco import read_events
+from gammapy_nn.reco.images import ImageReconstructor
+from gammapy_nn.reco.images.evaluation import theta
+from gammapy_nn.scripts.main import cli
+
+TINY = {"task": "images", "output": "model.safetensors", "max_epochs": 1, "dense": [16]}
+
+
+def run(*arguments):
+    return CliRunner().invoke(cli, list(map(str, arguments)))
+
+
+def train(folder, **keys):
+    (folder / "train.yaml").write_text(yaml.safe_dump(TINY | keys))
+    return run("train", folder / "train.yaml")
+
+
+@pytest.fixture(scope="module")
+def model_file(network, tmp_path_factory):
+    network.write(path := tmp_path_factory.mktemp("model") / "network.safetensors")
+    return path
+
+
+def test_train_writes_a_model_and_its_report(tmp_path, gamma_file, proton_file):
+    result = train(tmp_path, gammas=str(gamma_file), hadrons=str(proton_file), report="report")
+    assert result.exit_code == 0, result.output
+    summary = json.loads((tmp_path / "report" / "summary.json").read_text())
+    assert {"loss.png", "evaluation.png", "energy.png", "rejection.ecsv"} <= set(summary["files"])
+    assert summary["auc (Hillas BDT)"] > 0.9
+    model = ImageReconstructor.read(tmp_path / "model.safetensors")
+    assert model.outputs == ("class", "direction", "core", "energy")
+
+
+def test_apply_writes_dl2_that_ctapipe_reads(tmp_path, model_file, network, gamma_file, gammas):
+    result = run("apply", gamma_file, "-m", model_file, "-o", tmp_path / "dl2.h5")
+    assert result.exit_code == 0, result.output
+    with TableLoader(tmp_path / "dl2.h5") as loader:
+        dl2, expected = loader.read_subarray_events(), network.predict(gammas)
+    names = {"NNClassifier_prediction": "gh_score", "NNEnergy_energy": "reco_energy"}
+    names |= {"NNGeometry_alt": "reco_alt", "NNGeometry_is_valid": "direction_is_valid"}
+    for theirs, ours in names.items():
+        assert_allclose(dl2[theirs], expected[ours], rtol=2e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["simhess.gz", "derived.dl1.h5"])
+def test_corsika_showers_come_back_in_place(tmp_path, model_file, events_data, name):
+    path = events_data / "simtel" / f"gamma_HESS_example.{name}"
+    result = run("apply", path, "-m", model_file, "-o", tmp_path / "dl2.h5")
+    assert result.exit_code == 0, result.output
+    events = read_events(tmp_path / "dl2.h5")
+    valid = events[events["direction_is_valid"]]
+    assert len(events) == 10 and len(valid) >= 5
+    assert np.median(theta(valid)) < 0.15
+    assert 0.5 < np.median(valid["reco_energy"] / valid["true_energy"]) < 2
+
+
+def test_cta_event_needs_a_model_of_its_own_cameras(tmp_path, model_file, events_data):
+    path = events_data / "simtel" / "gamma_prod6_tel_event_header_v4.simtel.zst"
+    result = run("apply", path, "-m", model_file, "-o", tmp_path / "dl2.h5")
+    assert result.exit_code == 1 and "not trained for the camera" in result.output
+    assert not (tmp_path / "dl2.h5").exists()
+    selection = {"min_telescopes": 1, "min_size": 0, "max_offset": "5 deg"}
+    result = train(tmp_path, gammas=str(path), validation_fraction=0, selection=selection)
+    assert result.exit_code == 0, result.output
+    run("apply", path, "-m", tmp_path / "model.safetensors", "-o", tmp_path / "dl2.h5")
+    assert read_events(tmp_path / "dl2.h5")["direction_is_valid"].tolist() == [True]
+
+
+def test_bad_input_is_named(tmp_path, model_file, array_file, gamma_file):
+    result = run("apply", array_file, "-m", model_file, "-o", tmp_path / "dl2.h5")
+    assert result.exit_code == 1 and f"{array_file}: it holds no camera images" in result.output
+    for keys, message in [
+        ({"n_folds": 3}, "set test_fraction"),
+        ({"data": "real.h5", "report": "report"}, "add the key 'hadrons'"),
+        ({"device": "cuda:99"}, "'cuda:99' is not available"),
+        ({"network": "crnn", "loss": "l2"}, "loss does not apply"),
+    ]:
+        result = train(tmp_path, gammas=str(gamma_file), **keys)
+        assert result.exit_code == 1 and message in result.output
