@@ -15,6 +15,7 @@ from ..columns import event_weights, result_table, with_columns
 from ..features import Features, default_features
 from ..model import Model
 from ..splits import shower_folds, shower_ids
+from ..stereo.images import has_images
 from ..water.hawc import with_hawc_features
 from ..water.names import CUT_FEATURES, EXTRA_FEATURES, PAPER_FEATURES, fhit_binning
 from .audit import announce, audit_features
@@ -23,7 +24,7 @@ from .checks import check_showers, compare_zenith_angles, weighted_rows
 from .evaluation import ClassifierEvaluation
 from .learners import LEARNERS, StandardCuts
 from .settings import method_settings
-from .telescopes import HILLAS_FEATURES, TelescopeFeatures, has_images
+from .telescopes import HILLAS_FEATURES, TelescopeFeatures
 from .training_set import N_FOLDS, TrainingSet, balanced_weights
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from astropy.table import Table
 
 from ...utils.model_file import Arrays, nest, unnest
-from ..columns import event_weights, result_table, values
+from ..columns import event_weights, require, result_table, unit_of, values
 from ..lookup import LookupTable
 from ..stereo.geometry import Geometry, Site, axis_weights, intersect_axes
 from ..stereo.images import REQUIRED, Images, available_parameters
@@ -29,21 +29,23 @@ _TABLES = {
     "log_energy": (0, "log_energy"),
 }
 _SIGNED = ("time_gradient", "skewness")  # their sign depends on which way the axis is counted
+# Further columns of ctapipe that the image networks take, where both training tables have them.
+_OPTIONAL = (
+    *("tel_concentration_core", "tel_concentration_pixel", "tel_morphology_n_islands"),
+    *("tel_timing_deviation", "tel_peak_time_std"),
+    *("tel_intensity_max", "tel_intensity_mean", "tel_intensity_std", "tel_intensity_skewness"),
+)
 _MIN_IMAGES = 8
 _SAME_TYPE = 0.05  # mirror areas within this fraction
 _Tables = dict[str, LookupTable]
-
-
-def has_images(events: Table) -> bool:
-    """Whether ``events`` has the telescope columns of a DL1 file."""
-    return "tel_hillas_intensity" in events.colnames
 
 
 class _Stereo:
     """The images of a table with their geometry, which never depends on another model."""
 
     def __init__(self, events: Table, parameters: list[str]) -> None:
-        self.images = images = Images(events, parameters)
+        self.events, self.images = events, Images(events, parameters)
+        images = self.images
         source = intersect_axes(images)
         self.geometry = Geometry(images, source, Site(0.0))
         self.offset = (images.cog - source[images.event]) * images.axis.conj() * 180 / np.pi
@@ -59,6 +61,10 @@ class _Stereo:
 
     def per_image(self, per_row: np.ndarray) -> np.ndarray:
         return per_row[self.images.valid][self.images.event]
+
+    def column(self, name: str) -> np.ndarray:
+        rows = np.flatnonzero(self.images.valid)[self.images.event]
+        return values(self.events, name)[rows, self.images.slot]
 
 
 class TelescopeFeatures:
@@ -101,7 +107,10 @@ class TelescopeFeatures:
         self.tables = self._tabulate(both, log_energy, [fold >= 0 for fold in image_folds])
         logits: Any = [None, None]
         if self.extended:
-            x = np.concatenate([_image_matrix(*pair) for pair in zip(both, scaled, strict=True)])
+            self.optional = _optional_columns(both)
+            x = np.concatenate(
+                [_image_matrix(*pair, self.optional) for pair in zip(both, scaled, strict=True)]
+            )
             is_gamma, no_bin = np.arange(len(x)) < len(energy), np.zeros(len(x), int)
             weight = np.concatenate(
                 [s.per_image(event_weights(t)) for s, t in zip(both, tables.values(), strict=True)]
@@ -118,7 +127,7 @@ class TelescopeFeatures:
         scaled = self._look_up(self.tables, stereo, np.ones(len(stereo.area), bool))
         logit = None
         if self.extended:
-            logit = self.scorer.ensemble.predict(_image_matrix(stereo, scaled))
+            logit = self.scorer.ensemble.predict(_image_matrix(stereo, scaled, self.optional))
         return _event_features(stereo, scaled, logit)
 
     def _types(self, area: np.ndarray) -> np.ndarray:
@@ -167,6 +176,7 @@ class TelescopeFeatures:
             arrays |= nest(name, asdict(table))
         if self.extended:
             meta |= {"n_inputs": len(self.scorer.labels), "settings": self.settings.model_dump()}
+            meta["optional"] = self.optional
             arrays |= nest("scorer", self.scorer.to_arrays())
         return meta, arrays
 
@@ -178,6 +188,7 @@ class TelescopeFeatures:
         names = [f"{name}{kind}" for name in _TABLES for kind in range(len(step.areas))]
         step.tables = {name: LookupTable(**unnest(name, arrays)) for name in names}
         if step.extended:
+            step.optional = meta["optional"]
             step.settings = BlendNetworkSettings(**meta["settings"])
             step.scorer = Networks(step.settings, [""] * meta["n_inputs"])
             step.scorer.load_arrays(unnest("scorer", arrays))
@@ -192,7 +203,19 @@ def _distinct(areas: np.ndarray) -> np.ndarray:
     return np.array(kept)
 
 
-def _image_matrix(stereo: _Stereo, scaled: np.ndarray) -> np.ndarray:
+def _optional_columns(both: list[_Stereo]) -> dict[str, float]:
+    """Those of `_OPTIONAL` that nearly all images have, with a value for the images that do not."""
+    fill = {}
+    for name in _OPTIONAL:
+        if all(name in s.events.colnames and unit_of(s.events, name) is None for s in both):
+            columns = [stereo.column(name) for stereo in both]
+            if all(np.isfinite(column).mean() > 0.9 for column in columns):
+                pooled = np.concatenate(columns)
+                fill[name] = float(np.median(pooled[np.isfinite(pooled)]))
+    return fill
+
+
+def _image_matrix(stereo: _Stereo, scaled: np.ndarray, optional: dict[str, float]) -> np.ndarray:
     """What the networks see of an image. Nothing in it tells where the source is in the field."""
     images, geometry = stereo.images, stereo.geometry
     own = [np.abs(x) if name in _SIGNED else x for name, x in images.parameters.items()]
@@ -200,6 +223,10 @@ def _image_matrix(stereo: _Stereo, scaled: np.ndarray) -> np.ndarray:
     shared = [geometry.h_max, images.count, images.cos_zenith, mean_energy]
     columns = [*own, *scaled, images["width"] / images["length"], geometry.impact]
     columns += [np.abs(stereo.offset.real), *(x[images.event] for x in shared)]
+    require(stereo.events, optional)
+    for name, fill in optional.items():
+        column = stereo.column(name)
+        columns.append(np.where(np.abs(column) < 1e30, column, fill))
     return np.stack(columns, axis=1, dtype=np.float32)
 
 
