@@ -4,6 +4,7 @@ ctapipe does the same for one image at a time, far too slowly for a training tha
 to each image in each epoch. The tests hold the two to the same results.
 """
 
+import logging
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,11 +15,15 @@ from .cameras import Camera
 from .image_set import ImageSet
 from .settings import Augmentation, Selection
 
+log = logging.getLogger(__name__)
+
 MOMENTS = np.dtype(
     [(name, "f8") for name in ("size", "x", "y", "length", "width", "psi", "skewness", "kurtosis")]
     + [(name, "f8") for name in ("side_skewness", "time", "time_slope", "n_pixels", "leakage")]
+    + [("timed", "?")]
 )
 MAX_CHARGE = 1e9  # photoelectrons; a pixel beyond it is dead, like one that reads NaN
+MAX_LIT = 0.95  # an image with this share of its camera above the cleaning shows no shower
 _PHOTOELECTRON_SPREAD = 0.4
 _NOISE_LEVELS, _NOISE_LENGTH = 8, 2**18
 
@@ -53,12 +58,15 @@ class Cleaned:
         `MOMENTS` of each image, in degrees of its telescope's frame. Zero if nothing survives.
     valid : array of bool
         Whether each event passes the preselection.
+    n_flooded : int
+        The images that were dropped since their whole camera is lit.
     """
 
     images: ImageSet
     parts: list[CleanedImages]
     moments: np.ndarray
     valid: np.ndarray
+    n_flooded: int
 
     @property
     def used(self) -> np.ndarray:
@@ -78,22 +86,35 @@ def clean(
     rng: np.random.Generator | None = None,
 ) -> Cleaned:
     """Clean ``images``, after adding the faults of ``augmentation`` if there is an ``rng``."""
-    moments, parts = np.zeros(len(images.images), MOMENTS), []
+    moments, parts, n_flooded = np.zeros(len(images.images), MOMENTS), [], 0
     if rng is not None:
         strength = np.maximum(rng.uniform(-1, 1, (len(images), 2)), 0)[images.event]
+        chance = rng.random(len(images))[images.event]
     for camera, places, pixels in images.by_camera():
         if augmentation is not None and rng is not None:
             _spoil(pixels[:, 0], strength[places], augmentation, rng)
+            pixels[chance[places] < augmentation.untimed_fraction, 1] = np.nan
         thresholds = selection.picture, selection.boundary
         charge, dead, mask = _tail_cuts(pixels, camera.neighbours, *thresholds)
         found = np.zeros(len(places), MOMENTS)
         _moments(pixels, charge, mask, camera.centres, camera.neighbours, found)
-        moments[places] = found
+        flooded = found["n_pixels"] > MAX_LIT * len(camera)
+        moments[places[~flooded]], n_flooded = found[~flooded], n_flooded + int(flooded.sum())
         parts.append(CleanedImages(camera, places, charge, pixels[:, 1], dead, mask))
     counts = (moments["size"] > 0) & (moments["size"] >= selection.min_size)
     counts &= np.hypot(moments["x"], moments["y"]) <= selection.max_offset
     valid = np.bincount(images.event, counts, len(images)) >= selection.min_telescopes
-    return Cleaned(images, parts, moments, valid)
+    return Cleaned(images, parts, moments, valid, n_flooded)
+
+
+def warn_of_flooded(n_images: int) -> None:
+    """Say why images were dropped, if any were."""
+    if n_images:
+        log.warning(
+            "%d images are left out, since nearly all of their pixels pass the cleaning. Is the "
+            "pedestal subtracted, and are the charges in photoelectrons?",
+            n_images,
+        )
 
 
 @cache
@@ -194,3 +215,4 @@ def _moments(
         if w > 0:
             slope = (wut - wu * wt / w) / (wuu - wu**2 / w + 1e-6)
             m["time"], m["time_slope"] = (wt - slope * wu) / w, slope / m["length"]
+            m["timed"] = True

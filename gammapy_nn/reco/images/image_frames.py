@@ -16,7 +16,7 @@ from .cameras import Camera
 from .cleaning import Cleaned, CleanedImages
 from .pixels import as_pairs
 
-IMAGE_FEATURES = 20
+IMAGE_FEATURES = 21
 GROUND_UNIT = 100.0  # m; with angles in degrees, both are near 1
 PLACE_JITTER = 1.5 / GROUND_UNIT
 FAINT_SIGMA = 3.5  # a patch outside the cleaning is shown if it stands this far above the noise
@@ -119,6 +119,7 @@ class ImageFrames:
             2 * np.log(m["kurtosis"] / 2.5),
             2 * np.arcsinh(2 * m["side_skewness"] * self.sign * self.hand),
             np.arcsinh(m["time_slope"] * self.sign / 2) * use_time,
+            2.0 * ~m["timed"] * use_time,
             np.log(m["n_pixels"] / 15),
             3 * np.sqrt(m["leakage"]),
             2 * np.log(self.count[event] / 3),

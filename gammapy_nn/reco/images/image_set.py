@@ -33,6 +33,7 @@ IMAGE = np.dtype(
         ("place", "c8"),
         ("shift", "c8"),
         ("turn", "c8"),
+        ("timed", "?"),
     ]
 )
 
@@ -50,11 +51,10 @@ class ImageSet:
     images : structured array
         ``tel_id``; ``camera`` and ``row``, which index ``pixels``; ``place``, the telescope seen
         along the pointing, in m; and ``shift`` and ``turn``, which take a point of its camera to
-        the nominal frame, ``shift + turn * point``, in degrees.
+        the nominal frame, ``shift + turn * point``, in degrees; ``timed``, whether it has peak
+        times.
     pixels : list of arrays, shape (rows, 2, pixels)
         For each of ``cameras``, charges in photoelectrons and peak times in ns.
-    has_time : bool
-        False if any telescope came without peak times.
     """
 
     pointing: np.ndarray
@@ -62,7 +62,6 @@ class ImageSet:
     images: np.ndarray
     cameras: list[Camera]
     pixels: list[np.ndarray]
-    has_time: bool
 
     def __len__(self) -> int:
         return len(self.pointing)
@@ -119,7 +118,7 @@ class Telescopes:
         """The images of ``events``. Those without a pointing or a live pixel are left out."""
         pointing = np.stack([values(events, f"pointing_{x}", u.rad) for x in ("alt", "az")], axis=1)
         pointing[~(np.isfinite(pointing).all(axis=1) & (pointing[:, 0] > 0))] = np.nan
-        frame, has_time = frames.axes(*pointing.T), True
+        frame = frames.axes(*pointing.T)
         blocks: dict[int, list[np.ndarray]] = {}
         records, owners = [np.empty(0, IMAGE)], [np.empty(0, int)]
         for tel_id, rows, charge, time in parts:
@@ -131,13 +130,13 @@ class Telescopes:
             block = _pixel_block(
                 self.cameras[index], charge[kept], time if time is None else time[kept]
             )
-            has_time &= time is not None
             local = frames.to_local(frame[rows], self.subarray.positions[tel_id].to_value(u.m))
             record = np.empty(len(rows), IMAGE)
             record["tel_id"], record["camera"] = tel_id, index
             record["row"] = sum(map(len, blocks.setdefault(index, []))) + np.arange(len(rows))
             record["place"] = local[:, 1] + 1j * local[:, 2]
             record["shift"], record["turn"] = shift[kept], turn[kept]
+            record["timed"] = np.isfinite(block[:, 1]).any(axis=1)
             blocks[index].append(block)
             records.append(record)
             owners.append(rows)
@@ -148,7 +147,7 @@ class Telescopes:
         ]
         start = np.append(0, np.cumsum(np.bincount(event, minlength=len(events))))
         images = images[np.lexsort([images["tel_id"], event])]
-        return ImageSet(pointing, start, images, list(self.cameras), pixels, has_time)
+        return ImageSet(pointing, start, images, list(self.cameras), pixels)
 
     def of_chunk(self, chunk: Chunk) -> ImageSet:
         """The images of a part of a file."""
@@ -197,6 +196,8 @@ def _pixel_block(camera: Camera, charge: np.ndarray, time: np.ndarray | None) ->
         block[:, 0] = charge[:, :n]
         if time is not None:
             block[:, 1] = time[:, :n]
+    # ctapipe gives one and the same time to all pixels of a camera that records none.
+    block[np.fmin.reduce(block[:, 1], axis=1) == np.fmax.reduce(block[:, 1], axis=1), 1] = np.nan
     return block
 
 
@@ -280,8 +281,8 @@ def read_chunks(source: Source) -> Iterator[tuple[Table, ImageSet]]:
     if isinstance(source, Table):
         if "tel_image" not in source.colnames or "subarray" not in source.meta:
             raise ValueError(
-                "The events hold no camera images. Give the DL1 file itself, or add the images and "
-                "their subarray with image_table."
+                "The events hold no camera images. Give the DL1 file itself, or add the column "
+                "tel_image and the subarray with image_table."
             )
         telescopes = Telescopes(source.meta["subarray"])
         for start in range(0, max(len(source), 1), CHUNK_SIZE):
@@ -340,5 +341,4 @@ class ImageStore:
             np.concatenate([part.images for part in parts]),
             self._cameras,
             pixels,
-            all(part.has_time for part in parts),
         )

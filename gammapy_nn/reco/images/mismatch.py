@@ -78,6 +78,11 @@ class Mismatch:
 
     @property
     def differs(self) -> bool:
+        """Whether the network or any of the quantities tells the samples apart, at 3 sigma."""
+        return self.network_tells or bool(self.differing)
+
+    @property
+    def network_tells(self) -> bool:
         """Whether the network's AUC is more than 3 sigma above 0.5."""
         return self.auc - 0.5 > SIGNIFICANT * self.auc_err
 
@@ -88,7 +93,7 @@ class Mismatch:
         return self.differences["quantity"][self.differences["significance"] > limit].tolist()
 
     def __str__(self) -> str:
-        verdict = "tells" if self.differs else "cannot tell"
+        verdict = "tells" if self.network_tells else "cannot tell"
         return (
             f"The network {verdict} simulation from data: AUC {self.auc:.3f} ± {self.auc_err:.3f}. "
             f"Quantities that differ: {', '.join(self.differing) or 'none'}."

@@ -25,7 +25,7 @@ from ..io import Chunk
 from ..model import Model
 from ..training_loop import History, TrainingOptions, adamw, torch_seed, train_network
 from .cameras import Camera, distinct_kinds
-from .cleaning import clean
+from .cleaning import clean, warn_of_flooded
 from .convolutional import CRNN, MAX_SHIFT, AlignedCNN, CameraCNN
 from .image_frames import GROUND_UNIT
 from .image_set import CHUNK_SIZE, ImageSet, Source, file_telescopes, read_chunks
@@ -236,10 +236,13 @@ class ImageReconstructor(Model):
             if camera.name != known.name and camera.name not in self._announced:
                 log.warning("The camera %s is taken for %s, which trained the model", camera, known)
                 self._announced.add(camera.name)
-        if self._build_options.get("use_time") and not images.has_time:
+        needs_time = (
+            self._build_options.get("use_time") and not self.settings.augmentation.untimed_fraction
+        )
+        if needs_time and not images.images["timed"].all():
             raise ValueError(
-                "The model was trained with peak times, and these images have none. Train one "
-                "with use_time set to False."
+                "The model needs peak times, and some of these images have none. Train one with "
+                "augmentation.untimed_fraction above 0, or with use_time set to False."
             )
         covered = self._zenith.contains(events) & self._network.accepts(images)
         if not covered.all():
@@ -256,15 +259,17 @@ class ImageReconstructor(Model):
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The network's outputs for those of ``rows`` that are valid, and which these are."""
         network, valid, parts = self._network.to(device), np.zeros(len(images), dtype=bool), []
+        n_flooded = 0
         for start in range(0, len(rows), BATCH_SIZE):
             part = rows[start : start + BATCH_SIZE]
             cleaned = clean(images.take(part), self.settings.selection)
-            valid[part] = cleaned.valid
+            valid[part], n_flooded = cleaned.valid, n_flooded + cleaned.n_flooded
             if cleaned.valid.any():
                 parts.append(network({k: x.to(device) for k, x in network.inputs(cleaned).items()}))
                 if self._shapes and self.settings.shape_cuts:
                     failed = ~self._shapes.passes(cleaned, self.settings.shape_cuts)
                     parts[-1]["class"][torch.from_numpy(failed).to(device)] = -1e30
+        warn_of_flooded(n_flooded)
         found = {
             name: np.concatenate([np.empty((0, *shape)), *(part[name].cpu() for part in parts)])
             for name, shape in network.OUTPUT_SHAPES.items()
@@ -329,12 +334,12 @@ def _build_options(settings: ImageSettings, data: TrainingData, blind: bool) -> 
     if not settings.is_aligned:
         return {"tel_ids": np.unique(data.images.images["tel_id"]).tolist()} if is_cnn else {}
     slots = {"n_slots": min(int(np.diff(data.images.start).max()), MAX_SLOTS)} if is_cnn else {}
-    if settings.use_time and not data.images.has_time:
+    if settings.use_time and not data.has_time:
         raise ValueError("use_time is set, but some of the training images have no peak times")
     # Beside gammas of one zenith angle, the angle of real hadrons would give the class away.
     spread = np.ptp(np.sin(data.images.pointing[data.is_signal, 0]))
     return slots | {
-        "use_time": data.images.has_time and settings.use_time is not False,
+        "use_time": data.has_time and settings.use_time is not False,
         "use_zenith": bool(spread > MIN_ZENITH_SPREAD) and not blind,
     }
 

@@ -67,7 +67,9 @@ class ShapeCuts(StrictModel):
 
 
 class Augmentation(StrictModel):
-    """Faults added to training images. Each hits half of the events, at a random strength.
+    """Faults added to training images.
+
+    Night-sky light and dead pixels each hit half of the events, at a random strength.
 
     Attributes
     ----------
@@ -75,10 +77,14 @@ class Augmentation(StrictModel):
         The most extra night-sky light, as a mean number of photoelectrons in a pixel. Default 0.
     dead_fraction : float
         The largest share of dead pixels. Default 0.
+    untimed_fraction : float
+        The share of events whose peak times are hidden, so that the network also serves cameras
+        that record none. Default 0.1.
     """
 
     night_sky: float = Field(0.0, ge=0, le=1000)
     dead_fraction: Share = 0.0
+    untimed_fraction: Share = 0.1
 
 
 _SMALL = {"batch_size": 128, "learning_rate": 3e-3}

@@ -16,7 +16,7 @@ from .. import frames
 from ..columns import event_weights, require, values
 from ..splits import has_ids, hash_columns, shower_ids, split_events
 from ..training_loop import Batch
-from .cleaning import Cleaned, clean
+from .cleaning import Cleaned, clean, warn_of_flooded
 from .image_frames import GROUND_UNIT
 from .image_set import CHUNK_SIZE, ImageSet, ImageStore, Source, read_chunks
 from .pixels import as_pairs
@@ -35,6 +35,7 @@ _KEPT = (
     *(*TRUTH["core"], "true_energy", "true_shower_primary_id"),
 )
 MAX_TRUE_OFFSET = 30.0  # deg
+MIN_TIMED = 0.98  # of a sample's images; with fewer, a lack of times could give the class away
 
 
 def set_aside(events: Table, fraction: float, random_state: int) -> np.ndarray:
@@ -71,10 +72,11 @@ class TrainingData:
         """Read each of ``sources`` once, and keep its images under ``folder``."""
         store, tables, showers = ImageStore(folder), {}, [np.empty(0, np.uint64)]
         for name, source in sources.items():
-            parts, n_read = [], 0
+            parts, n_read, n_flooded = [], 0, 0
             for events, images in read_chunks(source):
                 wanted = ~set_aside(events, test_fraction, settings.random_state)
-                (rows,) = np.nonzero(clean(images, settings.selection).valid & wanted)
+                cleaned = clean(images, settings.selection)
+                (rows,) = np.nonzero(cleaned.valid & wanted)
                 store.add(images.take(rows))
                 columns = {key: events[key][rows] for key in _KEPT if key in events.colnames}
                 ids = n_read + np.arange(len(events))
@@ -82,7 +84,8 @@ class TrainingData:
                     ids = shower_ids(events)
                     showers.append(np.unique(ids[wanted]))
                 parts.append(Table(columns | {"shower_id": ids[rows].astype(np.uint64)}))
-                n_read += len(events)
+                n_read, n_flooded = n_read + len(events), n_flooded + cleaned.n_flooded
+            warn_of_flooded(n_flooded)
             tables[name] = table = vstack(parts, metadata_conflicts="silent")
             if len(table) == 0:
                 raise ValueError(
@@ -107,6 +110,12 @@ class TrainingData:
     def is_signal(self) -> np.ndarray:
         """For each event, whether it belongs to the first table."""
         return np.arange(len(self.images)) < len(self.signal)
+
+    @property
+    def has_time(self) -> bool:
+        """Whether nearly all images of each sample have peak times."""
+        sample, timed = self.is_signal[self.images.event], self.images.images["timed"]
+        return all(timed[sample == which].mean() > MIN_TIMED for which in np.unique(sample))
 
     def held_out(self, fraction: float, random_state: int) -> np.ndarray:
         """Marks ``fraction`` of the showers of each sample."""

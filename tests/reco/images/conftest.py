@@ -33,7 +33,8 @@ def real_camera(request, events_data):
 
 
 def _simulate(folder, particle, energies, obs_id):
-    primaries = Primaries(particle, *energies, view_cone="1.5 deg", max_impact="200 m", reuse=4)
+    sky = {"zenith": "12 deg", "view_cone": "1.5 deg"}
+    primaries = Primaries(particle, *energies, **sky, max_impact="200 m", reuse=4)
     path = folder.mktemp("images") / f"{particle}.h5"
     simulate_telescopes(path, primaries, 160, obs_id=obs_id)
     return path

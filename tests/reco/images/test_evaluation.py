@@ -78,5 +78,6 @@ def test_mismatch_finds_a_fault_and_only_that(protons, fault):
         dead = result.pixels[result.pixels["dead_share"] > 0.5]
         assert set(dead["sample"]) == {"data"} and set(dead["tel_id"]) == {2, 3}
         assert dead["pixel"].tolist() == 2 * list(range(0, 960, 10))
-        assert "tells simulation from data" in str(result)
         plt.close(result.peek())
+    else:
+        assert ("cannot tell" in str(result)) == (fault is None)

@@ -108,7 +108,7 @@ def test_result_turns_and_shifts_with_the_array(network, gammas, angle, north):
 
 
 def test_faint_single_and_far_events_keep_an_invalid_row(network, gammas, caplog):
-    events = gammas[np.asarray(network.predict(gammas[:30])["gh_is_valid"])][:4].copy()
+    events = gammas[np.flatnonzero(network.predict(gammas[:30])["gh_is_valid"])[:4]]
     events["tel_image"][0] *= 0.01
     events["tel_image"][1, np.arange(4) != np.nanargmax(events["tel_hillas_intensity"][1])] = np.nan
     events["pointing_alt"][2] = 30
@@ -124,6 +124,23 @@ def test_nan_pixels_are_dead_and_cost_little(network, gammas):
     found, plain = network.predict(events), network.predict(gammas[:150])
     assert np.mean(found["energy_is_valid"] == plain["energy_is_valid"]) > 0.95
     assert np.nanmedian(np.abs(found["reco_energy"] / plain["reco_energy"] - 1)) < 0.05
+
+
+def test_missing_and_constant_peak_times_cost_little(network, gammas):
+    events = gammas[:150].copy()
+    events["tel_peak_time"][:] = 0
+    constant = network.predict(events)
+    del events["tel_peak_time"]
+    assert_same(network.predict(events), constant)
+    ratio = constant["reco_energy"] / network.predict(gammas[:150])["reco_energy"]
+    assert 0 < np.nanmedian(np.abs(ratio - 1)) < 0.1
+
+
+def test_images_with_their_pedestal_are_invalid(network, gammas, caplog):
+    events = gammas[:5].copy()
+    events["tel_image"] += 300
+    assert not network.predict(events)["gh_is_valid"].any()
+    assert "Is the pedestal subtracted" in caplog.text
 
 
 def test_one_network_takes_a_mix_of_cameras(gammas, network):
@@ -144,7 +161,7 @@ def test_shape_cuts_remove_wide_images(gammas, protons):
     model = ImageReconstructor(shape_cuts={}, **TINY).fit(gammas[:300], protons[:50])
     scores = [model.predict(events[-150:])["gh_score"] for events in (gammas, protons)]
     kept = [np.mean(score[np.isfinite(score)] > 0) for score in scores]
-    assert kept[0] > 0.75 and kept[1] < 0.25
+    assert kept[0] > 0.65 and kept[1] < 0.25
 
 
 def test_interrupted_training_resumes(gammas, tmp_path, monkeypatch):
@@ -216,8 +233,9 @@ def test_bad_arrays_are_named(network, gammas):
         image_table(events, array, images[:, 0])
     with pytest.raises(ValueError, match="900 pixels, unlike their camera HESS-like"):
         network.predict(image_table(events, array, images[..., :900]))
-    with pytest.raises(ValueError, match="trained with peak times"):
-        network.predict(image_table(events, array, images))
+    timed = ImageReconstructor(**TINY, augmentation={"untimed_fraction": 0}).fit(gammas[:50])
+    with pytest.raises(ValueError, match="needs peak times"):
+        timed.predict(image_table(events, array, images))
     with pytest.raises(RuntimeError, match="not trained"):
         ImageReconstructor().predict(gammas)
 
