@@ -1,0 +1,30 @@
+"""gammapy's high-level interface with ``method: nn``, and the comparison with stock methods."""
+
+from typing import TYPE_CHECKING
+
+from ..utils.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .comparison import BackgroundComparison, compare_backgrounds
+    from .config import NNAnalysisConfig
+    from .core import NNAnalysis
+    from .pipeline import run_workflow
+
+__all__ = [
+    "BackgroundComparison",
+    "NNAnalysis",
+    "NNAnalysisConfig",
+    "compare_backgrounds",
+    "run_workflow",
+]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "BackgroundComparison": ".comparison",
+        "NNAnalysis": ".core",
+        "NNAnalysisConfig": ".config",
+        "compare_backgrounds": ".comparison",
+        "run_workflow": ".pipeline",
+    },
+)

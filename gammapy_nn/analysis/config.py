@@ -1,0 +1,243 @@
+"""gammapy's analysis configuration, with our settings added."""
+
+import inspect
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any, Literal, Self, get_args
+
+from gammapy.analysis import Analysis, AnalysisConfig
+from gammapy.analysis.config import (
+    BackgroundConfig,
+    DatasetsConfig,
+    GammapyBaseConfig,
+    GeneralConfig,
+    SpatialCircleConfig,
+    deep_update,
+)
+from gammapy.utils.scripts import to_yaml
+from gammapy.utils.types import PathType
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from ..utils.config import parse_yaml, read_yaml, suggest, validate
+from ..utils.files import PathLike, atomic_path, existing_file, expand
+from .parameters import check_background_parameters, check_separation_parameters, method_names
+
+MAX_FILE_BYTES = 10**7
+ADDED_KEYS = ("general.parallel_backend", "general.cache_dir", "separation", "compare")
+INPUT_FILES = (
+    "general.models_file",
+    "observations.datastore",
+    "observations.obs_file",
+    "datasets.background.exclusion",
+    "datasets.background.parameters.acceptance_file",
+    "separation.exclusion",
+    "compare.exclusion",
+)
+
+
+class NNGeneralConfig(GeneralConfig):
+    """gammapy's ``general`` section, with the backend of ``n_jobs`` and a folder for resuming."""
+
+    parallel_backend: Literal["multiprocessing", "ray"] | None = None
+    cache_dir: PathType | None = None
+
+
+class NNBackgroundConfig(BackgroundConfig):
+    """gammapy's ``background`` section, with the method "nn"."""
+
+    method: Literal["nn", "fov_background", "ring", "reflected"] | None = None
+
+    @model_validator(mode="after")
+    def _check_parameters(self) -> Self:
+        if self.method == "nn":
+            check_background_parameters(self.method, self.parameters)
+        return self
+
+
+class NNDatasetsConfig(DatasetsConfig):
+    """gammapy's ``datasets`` section, with our ``background``."""
+
+    background: NNBackgroundConfig = NNBackgroundConfig()
+
+
+class SeparationConfig(GammapyBaseConfig):
+    """Settings of the `~gammapy_nn.EnsembleSeparationEstimator`.
+
+    Attributes
+    ----------
+    exclusion : path
+        A mask or region file that says where a source may be. By default, anywhere.
+    anchors : list of dict
+        A circle (frame, lon, lat, radius) about the centre of each source.
+    parameters : dict
+        The estimator's other arguments. They may also stand directly in the section.
+    """
+
+    exclusion: PathType | None = None
+    anchors: list[SpatialCircleConfig] = []
+    parameters: dict = {}
+
+    def __init__(self, **data: Any) -> None:
+        direct = {key: data.pop(key) for key in list(data) if key not in type(self).model_fields}
+        if direct:
+            data["parameters"] = deep_update(dict(data.get("parameters") or {}), direct)
+        super().__init__(**data)
+
+    @model_validator(mode="after")
+    def _check_parameters(self) -> Self:
+        check_separation_parameters(self.parameters)
+        return self
+
+
+class CompareConfig(GammapyBaseConfig):
+    """Settings of `~gammapy_nn.analysis.compare_backgrounds`.
+
+    Attributes
+    ----------
+    methods : list of str
+        By default, all.
+    exclusion : path
+        The mask or region file for every method. By default ``datasets.background.exclusion``.
+    parameters : dict
+        For each method's name, the arguments of its maker.
+    """
+
+    methods: list[str] | None = Field(None, min_length=1)
+    exclusion: PathType | None = None
+    parameters: dict[str, dict] = {}
+
+    @model_validator(mode="after")
+    def _check_parameters(self) -> Self:
+        method_names([*(self.methods or []), *self.parameters])
+        for method, parameters in self.parameters.items():
+            check_background_parameters(method, parameters)
+        return self
+
+
+class NNAnalysisConfig(AnalysisConfig):
+    """`~gammapy.analysis.AnalysisConfig` that also takes ``background: {method: nn}``.
+
+    Attributes
+    ----------
+    general : dict
+        Also has ``parallel_backend`` and ``cache_dir``.
+    separation : dict, optional
+        ``exclusion``, ``anchors`` and ``parameters`` of `NNAnalysis.get_separation`.
+    compare : dict, optional
+        ``methods``, ``exclusion`` and ``parameters`` of `NNAnalysis.get_comparison`.
+    """
+
+    general: NNGeneralConfig = NNGeneralConfig()
+    datasets: NNDatasetsConfig = NNDatasetsConfig()
+    separation: SeparationConfig | None = None
+    compare: CompareConfig | None = None
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], source: PathLike | None = None) -> Self:
+        """Create from nested settings. ``source`` names their file in errors."""
+        data = {key: value for key, value in data.items() if key not in ("metadata", "checksum")}
+        if faults := "".join(f"\n  {fault}" for fault in _faults(cls, data)):
+            raise ValueError(f"{source or 'The configuration'} is not valid:{faults}")
+        return validate(cls, data, source)
+
+    @classmethod
+    def from_yaml(cls, config_str: str) -> Self:
+        """Create from YAML text."""
+        return cls.from_dict(parse_yaml(config_str))
+
+    @classmethod
+    def read(cls, path: PathLike) -> Self:
+        """Read a YAML file.
+
+        Relative paths start at the working directory, as in gammapy. An input that is not there
+        is looked for beside the file.
+        """
+        path = existing_file(path)
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{path} is above {MAX_FILE_BYTES:,} bytes: it is no configuration.")
+        data = read_yaml(path)
+        for key in INPUT_FILES:
+            section, name = _section_of(data, key)
+            if isinstance(section.get(name), str):
+                given = expand(section[name])
+                if not given.exists() and (path.parent / given).exists():
+                    section[name] = str(path.parent / given)
+        return cls.from_dict(data, path)
+
+    def to_yaml(self) -> str:
+        """YAML text. Unless one of our settings is in use, stock gammapy reads it too."""
+        data = json.loads(self.model_dump_json())
+        for key in ADDED_KEYS:
+            section, name = _section_of(data, key)
+            if section[name] is None:
+                del section[name]
+        return to_yaml(data)
+
+    def write(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write a YAML file."""
+        with atomic_path(path, overwrite) as partial:
+            partial.write_text(self.to_yaml(), encoding="utf-8")
+
+    def update(self, config: str | dict | AnalysisConfig | None = None) -> Self:
+        """A new configuration, with the settings of ``config`` in place of ours.
+
+        Of YAML text or a dict, every key that it holds is taken. Of a configuration object,
+        those that differ from the defaults.
+        """
+        if isinstance(config, AnalysisConfig):
+            config = config.model_dump(exclude_defaults=True)
+        elif isinstance(config, str):
+            config = parse_yaml(config)
+        elif not isinstance(config, dict):
+            raise TypeError(f"Expected YAML text, a dict or an AnalysisConfig, not {config!r}.")
+        current = {key: value for key, value in self.model_dump().items() if value is not None}
+        return self.from_dict(deep_update(current, config))
+
+    def set_logging(self) -> None:
+        """Call `logging.basicConfig` with ``general.log``."""
+        # Stock Analysis takes any subclass of its configuration and, for a method it does not
+        # know, goes on with the uncorrected background. This is the one call it makes to us.
+        caller = inspect.stack(0)[1].frame.f_locals.get("self")
+        maker = getattr(type(caller), "_create_background_maker", None)
+        if self.datasets.background.method == "nn" and maker is Analysis._create_background_maker:
+            raise TypeError(
+                "gammapy's Analysis cannot run 'method: nn'. Use gammapy_nn.analysis.NNAnalysis."
+            )
+        settings = self.general.log
+        settings.level = settings.level.upper()
+        if settings.level not in logging.getLevelNamesMapping():
+            hint = suggest(settings.level, ["debug", "info", "warning", "error"])
+            raise ValueError(f"general.log.level: unknown level {settings.level!r} ({hint})")
+        logging.basicConfig(**settings.model_dump(exclude_none=True))
+
+
+def _section_of(data: dict, key: str) -> tuple[dict, str]:
+    """The mapping in ``data`` that holds the last part of a dotted ``key``, and that part."""
+    *parents, name = key.split(".")
+    for parent in parents:
+        data = data[parent] if isinstance(data.get(parent), dict) else {}
+    return data, name
+
+
+def _faults(model: type[BaseModel], data: dict, prefix: str = "") -> Iterator[str]:
+    """What pydantic reports badly: unknown keys, and the TypeErrors of gammapy's validators."""
+    for key, value in data.items():
+        if key not in model.model_fields:
+            if model is not SeparationConfig:
+                yield f"{prefix}{key}: unknown key ({suggest(str(key), model.model_fields)})"
+            continue
+        kind = model.model_fields[key].annotation
+        sections = [
+            k for k in (kind, *get_args(kind)) if inspect.isclass(k) and issubclass(k, BaseModel)
+        ]
+        if sections:
+            if isinstance(value, dict):
+                yield from _faults(sections[0], value, f"{prefix}{key}.")
+            continue
+        try:
+            model(**{key: value})
+        except ValidationError:
+            pass
+        except (TypeError, IndexError, KeyError, AttributeError, OverflowError):
+            yield f"{prefix}{key}: cannot read the value {value!r}"

@@ -1,0 +1,246 @@
+"""gammapy's high-level interface, with our background maker and estimator."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from astropy.table import Table
+from gammapy.analysis import Analysis, AnalysisConfig
+from gammapy.analysis.config import SpatialCircleConfig
+from gammapy.datasets import Datasets, MapDataset
+from gammapy.makers import Maker
+from gammapy.maps import Map, MapAxis, RegionGeom
+from gammapy.modeling.models import FoVBackgroundModel, Models
+
+import gammapy_nn
+
+from .backgrounds import make_maker
+from .checks import check_selection, check_settings, section
+from .comparison import BackgroundComparison, compare_backgrounds
+from .comparison_setup import comparison_arguments
+from .config import NNAnalysisConfig, SeparationConfig
+from .masks import read_exclusion, sky_region
+from .reduction import Reduction, Stack, offline
+from .runs import reduce_runs
+from .selection import check_files, open_data_store, select_ids, why_none_selected
+
+if TYPE_CHECKING:
+    from ..estimators import EnsembleSeparationEstimator, SeparationResult
+
+log = logging.getLogger(__name__)
+
+
+class NNAnalysis(Analysis):
+    """`~gammapy.analysis.Analysis` that also runs ``background: {method: nn}``.
+
+    A stock configuration gives the stock result. Datasets are named by their run.
+
+    Parameters
+    ----------
+    config : dict, `NNAnalysisConfig` or `~gammapy.analysis.AnalysisConfig`
+        A stock configuration is copied.
+    progress : callable, optional
+        Is given a line of text at each step and run. By default they are logged.
+
+    Attributes
+    ----------
+    runs : `~astropy.table.Table`
+        Diagnostics of each run, after `get_datasets`.
+    background_maker : `~gammapy.makers.Maker`
+        The maker that `get_datasets` used; ours has learnt from the runs.
+    separation : `~gammapy_nn.SeparationResult`
+        After `get_separation`.
+    comparison : `BackgroundComparison`
+        After `get_comparison`.
+    """
+
+    def __init__(
+        self, config: dict | AnalysisConfig, progress: Callable[[str], Any] = log.info
+    ) -> None:
+        super().__init__(config)
+        self.progress = progress
+        self.runs: Table | None = None
+        self.background_maker: Maker | None = None
+        self.separation: SeparationResult | None = None
+        self.comparison: BackgroundComparison | None = None
+
+    @property
+    def config(self) -> NNAnalysisConfig:
+        """The settings."""
+        return self._config
+
+    @config.setter
+    def config(self, value: dict | AnalysisConfig) -> None:
+        if isinstance(value, NNAnalysisConfig):
+            self._config = value
+        elif isinstance(value, AnalysisConfig):
+            self._config = NNAnalysisConfig.from_dict(value.model_dump())
+        elif isinstance(value, dict):
+            self._config = NNAnalysisConfig.from_dict(value)
+        else:
+            raise TypeError(f"config must be a dict or an AnalysisConfig, not {value!r}.")
+
+    @offline()
+    def get_observations(self) -> None:
+        """Select runs from the data store. An unknown id or a missing file is an error."""
+        check_selection(self.config)
+        super().get_observations()
+        for observation in self.observations:
+            check_files(observation, self.config.observations.required_irf)
+
+    def check(self) -> None:
+        """Raise an error for any fault of the settings that can be seen before the work starts."""
+        check_settings(self.config)
+        if not self.observations:
+            cause = "call get_observations() first"
+            if self.datastore is not None:
+                cause = why_none_selected(self.datastore, self.config.observations)
+            raise RuntimeError(f"No observations have been selected: {cause}.")
+        datasets, first = self.config.datasets, self.observations[0]
+        if datasets.type == "1d" and datasets.on_region.radius is None and first.rad_max is None:
+            raise ValueError(
+                f"datasets.on_region needs a radius: run {first.obs_id} has no RAD_MAX to give one."
+            )
+        if datasets.type == "3d":
+            needs = {"exposure": "aeff", "background": "bkg", "psf": "psf", "edisp": "edisp"}
+            for name in datasets.map_selection:
+                if name in needs and needs[name] not in first.available_hdus:
+                    raise ValueError(
+                        f"datasets.map_selection has {name}, but run {first.obs_id} has no "
+                        f"{needs[name]}. Leave it out."
+                    )
+        if self.config.separation is not None:
+            self._create_estimator()
+
+    def get_datasets(self) -> None:
+        """Reduce the runs, on ``general.n_jobs`` workers.
+
+        With ``general.cache_dir``, finished runs are kept there, and taken from there as long as
+        the settings and the files are the same.
+        """
+        self.check()
+        self.datasets = self._reduce(self._create_background_maker(), self.config.datasets.stack)
+
+    def get_excess_map(self) -> None:
+        """Make the excess map over the current model. Several datasets are stacked for it."""
+        if self.config.datasets.type == "3d" and len(self.datasets) > 1:
+            with self._using(Datasets([self._stack_predictions()])):
+                super().get_excess_map()
+        else:
+            super().get_excess_map()
+
+    @offline()
+    def get_light_curve(self) -> None:
+        """Make the light curve. If the stack spans several time bins, from its single runs."""
+        if not self._stack_spans_time_bins():
+            super().get_light_curve()
+            return
+        sky = [m.copy(name=m.name) for m in self.models if not isinstance(m, FoVBackgroundModel)]
+        for model in sky:
+            model.datasets_names = None
+        runs = self._reduce(self._create_background_maker(), stack=False)
+        with self._using(runs):
+            self.set_models(Models(sky))
+            super().get_light_curve()
+
+    def get_separation(self) -> "SeparationResult":
+        """Separate the datasets' counts into source and background; unstacked ones jointly."""
+        estimator = self._create_estimator()
+        if not self.datasets:
+            raise RuntimeError("There are no datasets: call get_datasets() first.")
+        self.progress("Separating source and background")
+        self.separation = estimator.run(self.datasets)
+        return self.separation
+
+    def get_comparison(self, models: Models | None = None) -> BackgroundComparison:
+        """Run ours and the stock methods on the selected runs: see `compare_backgrounds`."""
+        self.check()
+        self.comparison = compare_backgrounds(
+            self.observations, models=models, progress=self.progress, **comparison_arguments(self)
+        )
+        return self.comparison
+
+    def _reduce(self, maker: Maker | None, stack: bool) -> Datasets:
+        reduction = Reduction(
+            self._create_reference_dataset(),
+            self._create_dataset_maker(),
+            self._create_safe_mask_maker(),
+            2 * self.config.datasets.geom.selection.offset_max,
+        )
+        total = None
+        if stack:
+            is_map = self.config.datasets.type == "3d"
+            total = Stack(self._create_reference_dataset(name="stacked") if is_map else None)
+        datasets, self.runs, self.background_maker = reduce_runs(
+            self.observations, reduction, maker, total, self.config, self.progress
+        )
+        return datasets
+
+    @contextmanager
+    def _using(self, datasets: Datasets) -> Iterator[None]:
+        before, self.datasets = self.datasets, datasets
+        try:
+            yield
+        finally:
+            self.datasets = before
+
+    def _stack_predictions(self) -> MapDataset:
+        """The stack, with all that the models predict as its background."""
+        total = self._create_reference_dataset(name="stacked")
+        total.psf = None
+        if any(dataset.mask_fit is not None for dataset in self.datasets):
+            total.mask_fit = Map.from_geom(total.counts.geom, dtype=bool)
+        stack = Stack(total)
+        for dataset in self.datasets:
+            stack.add(dataset)
+            if dataset.evaluators:
+                total.background.stack(dataset.npred_signal(), weights=dataset.mask_safe)
+        return stack.result()
+
+    def _stack_spans_time_bins(self) -> bool:
+        if not (self.observations and self.datasets and self.datasets.names == ["stacked"]):
+            return False
+        bins = self.config.light_curve.time_intervals
+        if bins.start is None or bins.stop is None:
+            return len(self.datasets.gti.table) > 1
+        return not any(map(self.datasets.select_time, bins.start, bins.stop))
+
+    def _create_estimator(self) -> "EnsembleSeparationEstimator":
+        settings = self.config.separation or SeparationConfig()
+        with section("separation"):
+            if self.config.datasets.type != "3d":
+                raise ValueError("it works on maps, so set 'datasets.type: 3d'")
+            arguments = {
+                "exclusion_mask": read_exclusion(settings.exclusion),
+                "anchors": [sky_region(anchor) for anchor in settings.anchors] or None,
+            }
+            return gammapy_nn.EnsembleSeparationEstimator(**arguments | settings.parameters)
+
+    def _set_data_store(self) -> None:
+        self.datastore = open_data_store(self.config.observations.datastore)
+
+    def _make_obs_table_selection(self) -> list[int]:
+        return select_ids(self.datastore, self.config.observations)
+
+    @staticmethod
+    def _create_region_geometry(
+        on_region_settings: SpatialCircleConfig, axes: list[MapAxis]
+    ) -> RegionGeom:
+        return RegionGeom.create(region=sky_region(on_region_settings), axes=axes)
+
+    def _create_dataset_maker(self) -> Maker:
+        maker = super()._create_dataset_maker()
+        if self.config.datasets.type == "1d" and self.config.datasets.on_region.radius is None:
+            # The effective area of a point-like response already holds the cut at RAD_MAX.
+            maker.containment_correction = False
+        return maker
+
+    def _create_background_maker(self) -> Maker | None:
+        settings = self.config.datasets.background
+        if settings.method is None:
+            return super()._create_background_maker()
+        with section("datasets.background"):
+            exclusion = read_exclusion(settings.exclusion)
+            geom = self._create_geometry()
+            return make_maker(settings.method, settings.parameters, exclusion, geom)
