@@ -6,14 +6,16 @@ from .utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from .estimators import EnsembleSeparationEstimator, SeparationResult
+    from .makers import NNBackgroundMaker
 
 __version__ = "0.1.0"
-__all__ = ["EnsembleSeparationEstimator", "SeparationResult"]
+__all__ = ["EnsembleSeparationEstimator", "NNBackgroundMaker", "SeparationResult"]
 
 __getattr__ = lazy_names(
     __name__,
     {
         "EnsembleSeparationEstimator": ".estimators",
+        "NNBackgroundMaker": ".makers",
         "SeparationResult": ".estimators",
     },
 )

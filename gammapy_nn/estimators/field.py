@@ -8,7 +8,7 @@ from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.maps import Geom, Map, MapAxis
 
 from ..fields.run import Cube
-from .sky import pixel_directions, plane_coordinates
+from .sky import pixel_directions, plane_coordinates, unit_vectors
 from .template import repair_template, unobserved
 
 MAX_BINS, MAX_PIXELS, MAX_PLANES = 10**8, 5 * 10**6, 500
@@ -99,6 +99,21 @@ class Field:
         out = Map.from_geom(self.geom, dtype=values.dtype)
         out.data.reshape(len(values), -1)[:, self.pixels] = values
         return out
+
+    def solid_angles(self) -> np.ndarray:
+        """Of each pixel, in steradians."""
+        if self.geom.is_hpx or self.geom.width.max().to_value("deg") > 30:
+            areas = self.geom.to_image().solid_angle().to_value("sr")
+            areas = np.broadcast_to(areas, self.geom.to_image().data_shape).ravel()[self.pixels]
+            return np.nan_to_num(areas, nan=np.nanmedian(areas))
+        # The same as gammapy's, which takes longer than a whole fit.
+        row, column = np.divmod(self.pixels, self.geom.data_shape[-1])
+        east, north = (
+            unit_vectors(*self.geom.wcs.wcs_pix2world(column + dx, row + dy, 0))
+            - unit_vectors(*self.geom.wcs.wcs_pix2world(column - dx, row - dy, 0))
+            for dx, dy in ((0.5, 0), (0, 0.5))
+        )
+        return np.nan_to_num(np.linalg.norm(np.cross(east, north), axis=1))
 
     def template(self, xy: np.ndarray) -> np.ndarray | None:
         """The dataset's background template, repaired. OFF counts are too noisy to be one."""

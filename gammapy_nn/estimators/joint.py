@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from gammapy.datasets import MapDataset
 from gammapy.irf import EDispKernel, EDispMap
 from gammapy.maps import Geom
 from gammapy.modeling.models import PowerLawSpectralModel
 
-from ..fields.acceptance import Acceptance, View, pointed_run
+from ..fields.acceptance import Acceptance, View, quantiles, shared_runs
 from ..fields.background import field_run
 from ..fields.linear import Term
 from ..fields.run import Cube, Run
 from .field import Field
-from .sky import offsets, sky_coord, tangent_axes, unit_vectors
+from .pointing import Pointing
+from .sky import sky_coord
 
 TYPICAL_INDEX = 2.5
 """Of the power law that the response is folded for. The fitted spectrum multiplies it."""
@@ -31,52 +31,36 @@ class RunBuilder:
     def __call__(
         self, rng: np.random.Generator, stretch: float, like: list[Run] | None
     ) -> list[Run]:
-        pointings = [_pointing(field.dataset) for field in self.fields]
-        if (
-            len(self.cubes) > 1
-            and "flat" not in self.kinds
-            and all(p is not None for p in pointings)
-        ):
-            if like is not None:
-                return _copies(like)
-            return self._pointed_runs(pointings)
+        pointings = [p for field in self.fields if (p := Pointing.of_dataset(field.dataset))]
+        if len(pointings) == len(self.cubes) > 1 and "flat" not in self.kinds:
+            return self._pointed_runs(pointings) if like is None else _copies(like)
         starts = like or len(self.cubes) * [None]
         return [
             field_run(cube, kind, rng, stretch, start)
             for cube, kind, start in zip(self.cubes, self.kinds, starts, strict=True)
         ]
 
-    def _pointed_runs(self, pointings: list) -> list[Run]:
+    def _pointed_runs(self, pointings: list[Pointing]) -> list[Run]:
         """Runs of one instrument share an acceptance, which moves with the pointing."""
-        views = []
-        for field, cube, pointing in zip(self.fields, self.cubes, pointings, strict=True):
-            fov = cube.xy.new_tensor(offsets(field.directions, tangent_axes(pointing)))
-            views.append(View(fov, fov.new_full((2,), torch.nan)))
-        names = [(_instrument(f.dataset), k) for f, k in zip(self.fields, self.kinds, strict=True)]
+        cubes, device = self.cubes, self.cubes[0].xy.device
+        views = [p.view(f.directions, device) for p, f in zip(pointings, self.fields, strict=True)]
+        learn = [kind != "template" for kind in self.kinds]
+        names = [(p.instrument, free) for p, free in zip(pointings, learn, strict=True)]
         acceptances = {}
         for name in dict.fromkeys(names):
             own = [i for i, other in enumerate(names) if other == name]
-            radius = max(field_radius(self.cubes[i], views[i]) for i in own)
-            cubes, seen = [self.cubes[i] for i in own], [views[i] for i in own]
-            acceptances[name] = Acceptance.start(cubes, seen, radius, name[1] != "template")
-        runs = []
-        for cube, view, name in zip(self.cubes, views, names, strict=True):
-            mine = acceptances[name]
-            run = pointed_run(cube, view, mine.radius, mine.scatter, name[1] != "template")
-            for acceptance in acceptances.values():
-                shape = acceptance.layers(cube.log_energy, view)[1]
-                run.shared.append(
-                    Term(shape.weights, shape.planes * (acceptance is mine), shape.pixels)
-                )
-            runs.append(run)
-        return runs
+            acceptances[name] = Acceptance.start(
+                [(cubes[i].log_energy, cubes[i].counts.sum(1)) for i in own],
+                torch.stack([views[i].conditions for i in own]),
+                max(field_radius(cubes[i], views[i]) for i in own),
+                name[1],
+            )
+        return shared_runs(cubes, views, [acceptances[name] for name in names], learn)
 
 
 def field_radius(cube: Cube, view: View) -> float:
     """The offset in degrees that holds nearly all of a cube's counts."""
-    offset, order = view.fov.norm(dim=1).sort()
-    counts = cube.counts.sum(0)[order].cumsum(0)
-    return max(float(offset[counts >= 0.98 * counts[-1]][0]), 1e-3)
+    return max(float(quantiles(view.fov.norm(dim=1), cube.counts.sum(0), [0.98])), 1e-3)
 
 
 def folded_response(field: Field, reference: Geom) -> np.ndarray | None:
@@ -116,21 +100,3 @@ def _copies(runs: list[Run]) -> list[Run]:
         return [Term(weights[term.weights], term.planes, term.pixels) for term in terms]
 
     return [Run(run.cube, run.base, copy(run.own), copy(run.shared)) for run in runs]
-
-
-def _pointing(dataset: MapDataset) -> np.ndarray | None:
-    """Direction of the pointing, for a dataset of one run that records it."""
-    table = dataset.meta_table
-    if (
-        table is None
-        or not {"RA_PNT", "DEC_PNT"} <= set(table.colnames)
-        or table["RA_PNT"].size != 1
-    ):
-        return None
-    vector = unit_vectors(np.ravel(table["RA_PNT"])[0], np.ravel(table["DEC_PNT"])[0])
-    return vector if np.isfinite(vector).all() else None
-
-
-def _instrument(dataset: MapDataset) -> str:
-    table = dataset.meta_table
-    return str(np.ravel(table["TELESCOP"])[0]) if "TELESCOP" in table.colnames else ""

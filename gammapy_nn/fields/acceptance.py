@@ -13,14 +13,16 @@ from .linear import Term
 from .run import Cube, Run
 from .weights import FIXED, Prior, Weights
 
-RADIAL_CENTRES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2)
+RADIAL_CENTRES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
 """Offsets of the radial hidden units, in units of the field's radius."""
 
-PIXEL_KIND = (0, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3)
+PIXEL_KIND = (0, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3)
 """Of each feature in `fov_features`: curvature, radial unit, gradient or higher asymmetry."""
 
-THRESHOLD_POWER = 2.0
-"""Energies are shifted by cos(zenith) to this power, which is most of a threshold's drift."""
+MAIN = [0, 9, 10]
+"""The curvature and the two gradients among those features."""
+
+N_NODES = 9
 
 
 @dataclass
@@ -40,10 +42,17 @@ def fov_features(fov: Tensor, radius: float) -> Tensor:
     """Radial units and low-order asymmetries. They level off beyond the field's ``radius``."""
     r = fov.norm(dim=1, keepdim=True) / radius
     x, y = (fov / radius / r.clamp(min=1)).T
-    radial = gaussian_units(r.clamp(max=1.2), r.new_tensor(RADIAL_CENTRES)[:, None], 0.22)
+    radial = gaussian_units(r.clamp(max=1.5), r.new_tensor(RADIAL_CENTRES)[:, None], 0.22)
     r2 = x**2 + y**2 - 0.5
     skew = torch.stack([x, y, x**2 - y**2, 2 * x * y, 2 * x * r2, 2 * y * r2], 1)
-    return torch.cat([r.clamp(max=1.6) ** 2 - 0.4, radial - 0.35, skew], 1)
+    return torch.cat([r.clamp(max=2) ** 2 - 0.4, radial - 0.3, skew], 1)
+
+
+def quantiles(values: Tensor, weight: Tensor, shares: list[float]) -> Tensor:
+    """The ``values`` below which these ``shares`` of the ``weight`` lie."""
+    values, order = values.sort()
+    total = weight[order].cumsum(0)
+    return values[torch.searchsorted(total, total.new_tensor(shares) * total[-1])]
 
 
 @dataclass(eq=False)
@@ -56,11 +65,12 @@ class Acceptance:
     radius
         Of the field of view, in degrees.
     nodes
-        Centres of the hidden units in shifted log energy.
+        Centres of the hidden units in log energy, as seen under the mean conditions.
     conditions
-        Rows: the mean, least and greatest of the conditions that it has seen.
-    spectrum, shape
-        Weights of the layer in energy alone, and of the layer in energy and position.
+        Rows: the mean, least and greatest of the conditions that it has seen, and the rate at
+        which each lowers the log of the energy threshold.
+    spectrum, shape, drift
+        Weights of the layers in energy and conditions, in energy and position, and in all three.
     scatter
         Prior of the corrections of single runs.
     """
@@ -70,81 +80,106 @@ class Acceptance:
     conditions: Tensor
     spectrum: Weights
     shape: Weights
+    drift: Weights
     scatter: Prior
 
     @classmethod
     def start(
-        cls, cubes: list[Cube], views: list[View], radius: float, learn: bool
+        cls, spectra: list[tuple[Tensor, Tensor]], seen: Tensor, radius: float, learn: bool
     ) -> "Acceptance":
-        """An untrained acceptance for these runs. With ``learn``, they have no template."""
-        seen = torch.stack([view.conditions for view in views])
+        """An untrained acceptance for runs with these (log energy, counts) and conditions.
+
+        With ``learn``, they have no template.
+        """
         mean = seen.nanmean(0).nan_to_num(0.0)
-        seen = torch.where(seen.isnan(), mean, seen)
-        conditions = torch.stack([mean, seen.amin(0), seen.amax(0)])
-        shifted = torch.cat(
-            [
-                _shifted(cube.log_energy[cube.counts.sum(1) > 0], row - mean)
-                for cube, row in zip(cubes, seen, strict=True)
-            ]
-        )
-        low, high = float(shifted.min()), float(shifted.max()) + 1e-3
-        nodes = low + (high - low) * mean.new_tensor(range(9)).div(8) ** 1.5
-        return cls.blank(radius, nodes, conditions, learn)
+        away = (seen - mean).nan_to_num(0.0)
+        # The threshold goes as cos(zenith) ** -2 / efficiency, unless the runs show otherwise.
+        level = torch.stack([energy @ counts / counts.sum() for energy, counts in spectra])
+        ridge = 0.05**2 * torch.diag(mean.new_tensor([1.0, 4.0]))
+        pull = ridge @ mean.new_tensor([2.0, 1.0]) - away.T @ (level - level.mean())
+        shift = torch.linalg.solve(away.T @ away + ridge, pull)
+        shifted = torch.cat([s[0] + row @ shift for s, row in zip(spectra, away, strict=True)])
+        low, high = quantiles(shifted, torch.cat([s[1] for s in spectra]), [0.002, 0.9995])
+        steps = mean.new_tensor(range(N_NODES)).div(N_NODES - 1) ** 1.5
+        conditions = torch.stack([mean, mean + away.amin(0), mean + away.amax(0), shift])
+        return cls.blank(radius, low + (high - low).clamp(min=0.1) * steps, conditions, learn)
 
     @classmethod
     def blank(cls, radius: float, nodes: Tensor, conditions: Tensor, learn: bool) -> "Acceptance":
         """With all weights at zero."""
         free = 10.0 if learn else 1.0
-        # Features in energy are a level, a slope and the units; each comes alone, then times
-        # each of the two conditions.
-        energy_kind = torch.tensor([0, 1] + len(nodes) * [2])
-        kind = torch.cat([energy_kind, energy_kind + 3, energy_kind + 3])
-        spectral = [(5.0, 5.0, FIXED)] + [
-            (free * w, free * w, 1.0) for w in (0.5, 0.2, 0.1, 0.1, 0.05)
+
+        def kinds(n_units: int) -> Tensor:  # a level, a slope and the units
+            return torch.tensor([0, 1] + n_units * [2])
+
+        fine, kind = kinds(2 * len(nodes) - 1), kinds(len(nodes))
+        spectral = [(20.0, 20.0, FIXED)] + [
+            (free * w, free * w, 1.0) for w in (0.5, 0.1, 0.1, 0.05, 0.02)
         ]
-        spatial = [
-            (w, w / 2, 1.0)
-            for energy in (1.0, 0.5, 0.5, 0.3, 0.15, 0.15)
-            for w in (
-                0.2 * free * energy,
-                0.03 * math.sqrt(free) * energy,
-                0.05 * energy,
-                0.02 * energy,
-            )
-        ]
-        spectrum = Weights.zeros(Prior.of(spectral, nodes), kind)
-        shape = Weights.zeros(
-            Prior.of(spatial, nodes), 4 * kind[:, None] + torch.tensor(PIXEL_KIND)
+        by_pixel = (0.2 * free, 0.03 * free, 0.05, 0.02)
+        spatial = [(w * e, w * e / 2, 1.0) for e in (1.0, 0.5, 0.5) for w in by_pixel]
+        moving = [(w * e, w * e / 2, 1.0) for e in (1.0, 0.5, 0.5) for w in (0.05, 0.02)]
+        return cls(
+            radius,
+            nodes,
+            conditions,
+            Weights.zeros(Prior.of(spectral, nodes), torch.cat([fine, fine + 3, fine + 3])),
+            Weights.zeros(Prior.of(spatial, nodes), 4 * kind[:, None] + torch.tensor(PIXEL_KIND)),
+            Weights.zeros(
+                Prior.of(moving, nodes), 2 * kind.repeat(2)[:, None] + torch.tensor([0, 1, 1])
+            ),
+            scatter_prior(nodes, 0.5),
         )
-        return cls(radius, nodes, conditions, spectrum, shape, scatter_prior(nodes, 0.5))
 
     def layers(self, log_energy: Tensor, view: View) -> list[Term]:
-        """The two layers at these energies, for one run."""
-        mean, least, most = self.conditions
-        known = torch.where(view.conditions.isnan(), mean, view.conditions)
-        shifted = _shifted(log_energy, known - mean)
-        span = self.nodes[-1] - self.nodes[0]
-        position = (shifted - self.nodes[0]) / span
-        inside = position.clamp(-0.02, 1.05) * span + self.nodes[0]
-        widths = torch.gradient(self.nodes)[0]
-        units = (-0.5 * ((inside[:, None] - self.nodes) / widths) ** 2).exp()
-        planes = torch.column_stack([position**0, 2 * position - 0.6, units])
-        # Beyond the conditions it has seen, only the shift in energy goes on.
-        factors = (torch.clamp(known, least, most) - mean) / 0.2
-        planes = torch.cat([planes, planes * factors[0], planes * factors[1]], 1)
+        """The layers that depend on position, for one run."""
+        shifted, factors = self._seen_from(log_energy, view.conditions)
+        planes = _energy_features(shifted.clamp(self.nodes[0], self.nodes[-1]), self.nodes)
+        pixels = fov_features(view.fov, self.radius)
         return [
-            Term(self.spectrum, planes, view.fov.new_ones(len(view.fov), 1)),
-            Term(self.shape, planes, fov_features(view.fov, self.radius)),
+            Term(self.shape, planes, pixels),
+            Term(self.drift, torch.cat([planes * f for f in factors], 1), pixels[:, MAIN]),
         ]
 
-    def log_factor(self, log_energy: Tensor, view: View) -> Tensor:
-        """The network's output, of shape (energies, pixels)."""
-        spectrum, shape = self.layers(log_energy, view)
-        return spectrum.output() + shape.output()
+    def spectral_layer(self, log_energy: Tensor, conditions: Tensor) -> Term:
+        """The layer that does not, on a single pixel."""
+        shifted, factors = self._seen_from(log_energy, conditions)
+        nodes = torch.cat([self.nodes, (self.nodes[1:] + self.nodes[:-1]) / 2]).sort()[0]
+        planes = _energy_features(shifted.clamp(min=self.nodes[0] - 0.3), nodes)
+        planes = torch.cat([planes, *(planes * f for f in factors)], 1)
+        return Term(self.spectrum, planes, planes.new_ones(1, 1))
+
+    def log_shape(self, log_energy: Tensor, view: View) -> Tensor:
+        """The output of `layers`, of shape (energies, pixels)."""
+        shape, drift = self.layers(log_energy, view)
+        return shape.output() + drift.output()
+
+    def in_bins(self, log_edges: Tensor, view: View, learn: bool) -> Tensor:
+        """With ``learn``, the rate integrated over each energy bin; else the mean correction."""
+        widths = log_edges.diff()
+        n = math.ceil(float(widths.max()) / 0.3)
+        steps = (torch.arange(n, device=widths.device) + 0.5) / n
+        energy = (log_edges[:-1, None] + widths[:, None] * steps).flatten()
+        log_factor = self.log_shape(energy, view)
+        log_factor += self.spectral_layer(energy, view.conditions).output()
+        if learn:  # nothing was seen below the first node
+            below = self.nodes[0] - 0.3 - self._seen_from(energy, view.conditions)[0]
+            weight = widths[:, None] / n * (-8 * below.clamp(0, 2)).exp().view(-1, n)
+        else:
+            weight = (-1.5 * widths[:, None] * steps).softmax(1)
+        return (weight[:, None] @ log_factor.clamp_(-60, 60).exp_().view(len(widths), n, -1))[:, 0]
+
+    def _seen_from(self, log_energy: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
+        """Shifted energies and scaled conditions. Beyond those seen, only the shift goes on."""
+        mean, least, most, shift = self.conditions
+        known = torch.where(conditions.isnan(), mean, conditions)
+        return log_energy + (known - mean) @ shift, (torch.clamp(known, least, most) - mean) / 0.2
 
 
-def _shifted(log_energy: Tensor, conditions: Tensor) -> Tensor:
-    return log_energy + THRESHOLD_POWER * conditions[0] + conditions[1]
+def _energy_features(log_energy: Tensor, nodes: Tensor) -> Tensor:
+    position = (log_energy - nodes[0]) / (nodes[-1] - nodes[0])
+    distance = (log_energy.clamp(max=nodes[-1])[:, None] - nodes) / torch.gradient(nodes)[0]
+    return torch.column_stack([position**0, 2 * position - 0.6, (-0.5 * distance**2).exp()])
 
 
 def scatter_prior(like: Tensor, size: float, curvature: float = 1.0) -> Prior:
@@ -159,9 +194,33 @@ def scatter_prior(like: Tensor, size: float, curvature: float = 1.0) -> Prior:
 
 
 def pointed_run(cube: Cube, view: View, radius: float, scatter: Prior, learn: bool) -> Run:
-    """A run with its own spectrum and its own smooth correction about the pointing."""
+    """A run with its own spectrum and its own smooth correction about the pointing.
+
+    Up to the peak of the counts, the trigger shapes the field and nothing is smooth in energy. So
+    each of those planes has a curvature and gradients of its own, which vanish if not needed.
+    """
     base, spectrum, t = spectral_start(cube, learn)
-    trends = energy_trends(t, 4)
+    trends, pixels = energy_trends(t, 4), fov_features(view.fov, radius)
     group = 4 * torch.arange(trends.shape[1])[:, None] + torch.tensor(PIXEL_KIND)
-    shape = Term(Weights.zeros(scatter, group), trends, fov_features(view.fov, radius))
-    return Run(cube, base, [spectrum, shape])
+    run = Run(cube, base, [spectrum, Term(Weights.zeros(scatter, group), trends, pixels)])
+    counts = cube.counts.sum(1)
+    low = counts[: int(counts.argmax()) + 1].nonzero()[:, 0]
+    prior = Prior.of(len(low) * [(0.1, 0.01, 1.0)], t)
+    weights = Weights.zeros(prior, torch.arange(len(low)).repeat_interleave(len(MAIN)))
+    run.own.append(Term(weights, torch.diag(t * 0 + 1)[:, low], pixels[:, MAIN]))
+    return run
+
+
+def shared_runs(
+    cubes: list[Cube], views: list[View], acceptances: list[Acceptance], learn: list[bool]
+) -> list[Run]:
+    """Runs that each have their own correction to one of some shared ``acceptances``."""
+    runs = []
+    for cube, view, mine, free in zip(cubes, views, acceptances, learn, strict=True):
+        runs.append(pointed_run(cube, view, mine.radius, mine.scatter, free))
+        for acceptance in dict.fromkeys(acceptances):
+            for term in acceptance.layers(cube.log_energy, view):
+                if term.weights is acceptance.shape or acceptance.conditions[1:3].diff(dim=0).any():
+                    term.planes = term.planes * (acceptance is mine)
+                    runs[-1].shared.append(term)
+    return runs

@@ -23,6 +23,8 @@ def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
     """
     counts = cube.counts.sum(1)
     t = standardise(cube.log_energy, counts)
+    if not learn:  # a correction does not grow beyond the energies that are fitted
+        t = t.clamp(*t[cube.mask.any(1)].aminmax())
     base = torch.ones_like(cube.counts[:, :1]) if cube.template is None else cube.template
     if learn:
         base = base / (base.amax(1, keepdim=True) + TINY)
@@ -35,8 +37,16 @@ def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
     target = (
         (counts + prior_counts) / (scale * expected + (0 if learn else prior_counts) + TINY)
     ).log()
-    normal = features.T @ (trust[:, None] * features) + torch.diag(weights.width**-2)
-    weights.value = torch.linalg.solve(normal, features.T @ (trust * target))
+    for _ in range(4):
+        normal = features.T @ (trust[:, None] * features) + torch.diag(weights.width**-2)
+        weights.value = torch.linalg.solve(normal, features.T @ (trust * target))
+        fitted = scale * expected * (features @ weights.value).exp()
+        # Planes that no smooth spectrum reaches, as below a threshold, get a free value at once.
+        missed = (counts - fitted).abs() > 4 * (fitted + 1).sqrt()
+        if not missed.any():
+            break
+        weights.prior.width[-len(t) :][missed] = target[missed].abs().clamp(min=1)
+        trust[missed] = trust[missed].clamp(min=10)
     return base * scale, Term(weights, features, cube.xy.new_ones(len(cube.xy), 1)), t
 
 
@@ -55,6 +65,7 @@ def field_run(
         seen = cube.xy[cube.mask.any(0)]
         radius = max(math.sqrt(float(2 * seen.var(0, correction=0).sum())), 2.0)
         xy, seen = (cube.xy - seen.mean(0)) / radius, (seen - seen.mean(0)) / radius
+        xy = xy.clamp(*seen.aminmax(dim=0))
         surface = _surface(xy, seen)
         coarse = smooth_layer(xy, cover(seen, 0.3, rng), COARSE * stretch, 15)
         fine = smooth_layer(xy, cover(seen, 0.25, rng), FINE * stretch, 40)

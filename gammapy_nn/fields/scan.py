@@ -19,7 +19,7 @@ SHAPES = ((1.4, 0.0), (2.0, 0.0), (1.2, 3.4), (1.2, 4.8))
 
 POINT = (0.8, 0.0)
 
-INDEPENDENT = 1.0
+INDEPENDENT = 0.25
 """Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
 
 

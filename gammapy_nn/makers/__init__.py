@@ -1,0 +1,5 @@
+"""A background maker that needs no exclusion mask and no template."""
+
+from .background import NNBackgroundMaker
+
+__all__ = ["NNBackgroundMaker"]

@@ -1,0 +1,334 @@
+"""The background maker."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+import torch
+from gammapy.data import Observation
+from gammapy.datasets import MapDataset, MapDatasetOnOff, SpectrumDatasetOnOff
+from gammapy.irf import Background3D
+from gammapy.makers import Maker
+from gammapy.maps import Map, MapAxis
+from gammapy.modeling.models import Models
+
+from ..estimators.exclusion import Exclusion, exclusion_parts
+from ..estimators.field import Field, check_geom
+from ..estimators.pointing import Pointing, run_column
+from ..utils.files import PathLike
+from ..utils.seeds import RandomState, member_seeds
+from ..utils.threads import torch_threads
+from . import datasets
+from .adapt import Adapted, Adapter, starting_cube
+from .field_of_view import CannotModel, Events, project_template
+from .irf import as_irf, irf_axis
+from .learned import Learned
+from .maker_file import read_maker, write_maker
+from .region import OnRegion, as_on_off, region_background
+from .training import learn
+from .uncertainty import error_map, mode_models
+
+log = logging.getLogger(__name__)
+
+FLOOR = 1e-30
+"""Least background in a safe bin. It stays positive in single precision."""
+
+PIXELS_PER_RADIUS = 20
+"""Of the map behind a spectrum or a response."""
+
+
+class NNBackgroundMaker(Maker):
+    """Estimate the background with small networks, with no need for a mask or a template.
+
+    It stands in for `~gammapy.makers.FoVBackgroundMaker` and
+    `~gammapy.makers.RingBackgroundMaker` on maps, and for
+    `~gammapy.makers.ReflectedRegionsBackgroundMaker` on spectra. Call `fit` first where you can:
+    one run shows little of a faint source, and of the acceptance.
+
+    Parameters
+    ----------
+    exclusion_mask : `~gammapy.maps.Map`, `~regions.SkyRegion` or list of regions, optional
+        A map that is True where there is no source, or the regions that hold sources. Nothing is
+        excluded beyond a map's footprint. By default each dataset is searched for sources.
+    use_irf : bool, optional
+        Start from the background template, where there is one. Default is True.
+    random_state : int, optional
+        Seed. Default is 0.
+    """
+
+    tag = "NNBackgroundMaker"
+
+    def __init__(
+        self, exclusion_mask: Exclusion = None, use_irf: bool = True, random_state: RandomState = 0
+    ) -> None:
+        exclusion_parts(exclusion_mask)
+        if not isinstance(use_irf, bool | np.bool_):
+            raise TypeError(f"use_irf must be True or False, not {use_irf!r}.")
+        self.exclusion_mask = exclusion_mask
+        self.use_irf = bool(use_irf)
+        # A generator is drawn from once, so that all workers get the same seed.
+        drawn = member_seeds(random_state, 1)[0]
+        self.random_state = int(random_state) if isinstance(random_state, Integral) else drawn
+        self._learned: Learned | None = None
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether `fit` has been called."""
+        return self._learned is not None
+
+    @property
+    def found_sources(self) -> list[Map]:
+        """The masks that `fit` has drawn, False on sources: one for each field that has any."""
+        return [mask.copy() for mask in self._learned.sources] if self._learned else []
+
+    def fit(self, observations: Iterable[Observation]) -> "NNBackgroundMaker":
+        """Learn the acceptance, and find the sources, in ON or OFF runs of one instrument.
+
+        The acceptance is a smooth function of energy, position in the field of view, zenith
+        angle and optical efficiency. It corrects the runs' background responses; with
+        ``use_irf=False``, or if a run has none, it is learned outright. The sources are left out
+        of this and every later fit, together with ``exclusion_mask``.
+
+        Parameters
+        ----------
+        observations : `~gammapy.data.Observations`
+            At most 20,000, with fixed pointings.
+
+        Returns
+        -------
+        maker : `NNBackgroundMaker`
+            This maker.
+        """
+        with _engine():
+            self._learned = learn(
+                observations, self.exclusion_mask, self.use_irf, self.random_state
+            )
+        return self
+
+    def run(self, dataset: MapDataset, observation: Observation | None = None) -> MapDataset:
+        """Fit the background to the counts in ``dataset.mask``.
+
+        A run that cannot be modelled gets a warning and an all-False ``mask_safe``. Diagnostics
+        go to the ``NN_*`` columns of ``meta_table``.
+
+        Parameters
+        ----------
+        dataset : `~gammapy.datasets.MapDataset` or `~gammapy.datasets.SpectrumDataset`
+            On a map, models without free parameters count as known signal.
+        observation : `~gammapy.data.Observation`, optional
+            The run that ``dataset`` was made from. A spectrum needs it.
+
+        Returns
+        -------
+        dataset : `~gammapy.datasets.MapDataset` or `~gammapy.datasets.SpectrumDatasetOnOff`
+            The same map dataset, with its ``background`` set and a neutral background model; or
+            a spectrum whose OFF counts carry the background and its uncertainty.
+        """
+        datasets.check_filled(dataset)
+        with _engine():
+            if dataset.counts.geom.is_region:
+                return self._run_spectrum(dataset, observation)
+            return self._run_map(dataset, observation)
+
+    def background_error(self, dataset: MapDataset, observation: Observation | None = None) -> Map:
+        """The 1 sigma error of ``dataset.background``, for a map that `run` made or their stack.
+
+        Errors of neighbouring bins are strongly correlated.
+        """
+        with _engine():
+            return error_map(*self._refit(dataset, observation), dataset.background)
+
+    def background_models(
+        self, dataset: MapDataset, observation: Observation | None = None, n_modes: int = 8
+    ) -> Models:
+        """The leading errors of ``dataset.background``, as models to fit beside the sky.
+
+        Each of the ``n_modes`` is a `~gammapy.modeling.models.TemplateNPredModel` whose norm
+        starts at zero and has a Gaussian prior. ``dataset`` is a map that `run` made, or their
+        stack. Use ``reoptimize=True`` in estimators, so that they vary the modes too.
+        """
+        if not (isinstance(n_modes, Integral) and n_modes > 0):
+            raise ValueError(f"n_modes must be a positive integer, not {n_modes!r}.")
+        with _engine():
+            return mode_models(*self._refit(dataset, observation), dataset.background, n_modes)
+
+    def make_background_irf(self, observation: Observation) -> Background3D:
+        """The background of one run as a GADF response, aligned with RA and Dec.
+
+        It is adapted to the run's events. For an observation without events, it is what `fit`
+        has learned.
+        """
+        events, ontime = Events.of(observation), observation.observation_time_duration
+        learned = self._acceptance_for(events.pointing, observation.bkg is not None)
+        try:
+            with _engine():
+                radius = learned.radius if learned else events.radius()
+                field = self._whole_field(events, irf_axis(events), radius, 1.8 * radius)
+                if learned and observation.events is None:
+                    field = replace(field, mask=np.ones_like(field.mask))
+                    counts = starting_cube(field, events.pointing, learned)[0].template
+                    assert counts is not None
+                    counts = counts * (ontime.to_value("s") if learned.outright else 1)
+                else:
+                    adapted = self._adapter().adapt(field, events.pointing, learned)
+                    counts = adapted.run.background().counts
+        except CannotModel as cause:
+            raise ValueError(f"No background for run {observation.obs_id}: {cause}.") from None
+        return as_irf(field, counts.numpy() + FLOOR, ontime)
+
+    def write(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the settings, the exclusion mask and what `fit` has learned to a FITS file."""
+        settings = {"use_irf": self.use_irf, "random_state": self.random_state}
+        write_maker(path, settings, self.exclusion_mask, self._learned, overwrite)
+
+    @classmethod
+    def read(cls, path: PathLike) -> "NNBackgroundMaker":
+        """Read a file that `write` made."""
+        settings, exclusion, learned = read_maker(path)
+        maker = cls(exclusion, **settings)
+        maker._learned = learned
+        return maker
+
+    def _run_map(self, dataset: MapDataset, observation: Observation | None) -> MapDataset:
+        check_geom(dataset.counts.geom)
+        if isinstance(dataset, MapDatasetOnOff):  # its OFF counts would override the background
+            models, dataset = dataset.models, dataset.to_map_dataset(name=dataset.name)
+            dataset.background, dataset.models = None, models
+        try:
+            adapted, _ = self._adapt_map(dataset, observation)
+        except (CannotModel, FloatingPointError) as cause:
+            background = Map.from_geom(dataset.counts.geom)
+            if dataset.background is not None:
+                background.data = np.nan_to_num(dataset.background.data, posinf=0, neginf=0)
+            datasets.set_background(dataset, background, datasets.original_template(dataset)[0])
+            return _failed(dataset, observation, cause)
+        counts = adapted.run.background().counts.numpy().clip(FLOOR, 1 / FLOOR)
+        template, known = datasets.original_template(dataset)
+        datasets.set_background(dataset, adapted.field.to_map(counts), template)
+        if not known:
+            del dataset.background._nn_original
+        datasets.record(dataset, datasets.diagnose(adapted))
+        return dataset
+
+    def _adapt_map(
+        self, dataset: MapDataset, observation: Observation | None
+    ) -> tuple[Adapted, Pointing | None]:
+        pointing = self._pointing(dataset, observation)
+        template, original = datasets.original_template(dataset)
+        usable = template is not None and (np.nan_to_num(template.data) > 0).any()
+        if not self.use_irf:
+            template, usable, original = None, False, True
+        elif pointing and observation is not None and not (usable and original):
+            projected = project_template(dataset.counts.geom, observation)
+            if projected is not None or usable:
+                template, usable, original = projected, projected is not None, True
+        learned = self._acceptance_for(pointing, usable and original)
+        try:
+            field = Field.of(dataset, all_pixels=True)
+        except ValueError as cause:
+            raise CannotModel(str(cause).rstrip(".")) from None
+        maps = {"counts": dataset.counts, "exposure": dataset.exposure, "background": template}
+        field = replace(field, dataset=MapDataset(**maps, name=dataset.name))
+        signal = datasets.known_signal(dataset)
+        known = signal and np.nan_to_num(field.flat(signal)).clip(min=0)
+        return self._adapter().adapt(field, pointing, learned, known), pointing
+
+    def _run_spectrum(
+        self, dataset: MapDataset, observation: Observation | None
+    ) -> SpectrumDatasetOnOff:
+        if observation is None:
+            raise ValueError(
+                f"The spectrum {dataset.name!r} needs its observation, whose whole field is "
+                "modelled: call run(dataset, observation), before stacking."
+            )
+        events, axis = Events.of(observation), dataset.counts.geom.axes[0]
+        region = OnRegion(dataset.counts.geom, events)
+        learned = self._acceptance_for(events.pointing, "bkg" in observation.available_irfs)
+        try:
+            radius, offsets = events.radius(), region.offsets(events.pointing.direction)
+            if offsets.min() > 2 * radius:
+                raise CannotModel("the ON region lies outside its field of view")
+            field = self._whole_field(events, axis, radius, offsets.max() + 0.1 * radius)
+            if dataset.mask is not None:
+                safe = dataset.mask.data.reshape(-1, 1).astype(bool)
+                field = replace(field, mask=field.mask & safe, counts=field.counts * safe)
+            coverage = region.coverage(field)
+            adapted = self._adapter().adapt(field, events.pointing, learned, hidden=coverage.any(0))
+        except (CannotModel, FloatingPointError) as cause:
+            empty = as_on_off(dataset, np.zeros(axis.nbin), np.ones(axis.nbin))
+            return _failed(empty, observation, cause)
+        n_runs = max(learned.n_near(events.pointing), 1) if learned else 1
+        on_off = as_on_off(dataset, *region_background(adapted, coverage, n_runs))
+        datasets.record(on_off, datasets.diagnose(adapted))
+        return on_off
+
+    def _whole_field(self, events: Events, axis: MapAxis, radius: float, reach: float) -> Field:
+        """The field out to ``reach``. Far beyond its ``radius``, it is predicted but not fitted."""
+        reach = max(radius, reach)
+        fitted = radius if reach >= 1.8 * radius else reach
+        return events.field(axis, radius / PIXELS_PER_RADIUS, fitted, reach, self.use_irf)
+
+    def _refit(self, dataset: MapDataset, observation: Observation | None) -> tuple[Adapted, float]:
+        """The fit behind a map's background, and how much to widen its prior."""
+        datasets.check_filled(dataset)
+        if dataset.counts.geom.is_region or isinstance(dataset, MapDatasetOnOff):
+            raise TypeError("This is for a MapDataset. OFF counts already carry their errors.")
+        if dataset.background is None:
+            raise ValueError(f"Dataset {dataset.name!r} has no background yet. Call run first.")
+        single = self._pointing(dataset, observation) is not None
+        maker = self
+        if not single:  # a stack's background is its own best template
+            maker = NNBackgroundMaker(self.exclusion_mask, True, self.random_state)
+            maker._learned = self._learned
+        try:
+            adapted, _ = maker._adapt_map(dataset, observation)
+        except CannotModel as cause:
+            raise ValueError(f"Dataset {dataset.name!r} cannot be modelled: {cause}.") from None
+        if not single:
+            return adapted, 1.0
+        return adapted, 1 / len(self._learned.pointings) if self._learned else 0.0
+
+    def _pointing(self, dataset: MapDataset, observation: Observation | None) -> Pointing | None:
+        """None for a stack of runs, or for drift mode."""
+        ids = run_column(dataset, "OBS_ID").astype(str)
+        if len(ids) > 1:
+            return None
+        if observation is not None:
+            return Pointing.of_observation(observation)
+        pointing = Pointing.of_dataset(dataset)
+        fitted = self._learned and len(ids) and self._learned.pointings.get(ids[0])
+        same = pointing and fitted and fitted.direction @ pointing.direction > 1 - 1e-8
+        return fitted if same else pointing
+
+    def _acceptance_for(self, pointing: Pointing | None, has_template: bool) -> Learned | None:
+        """What `fit` has learned, if it applies to a run."""
+        learned = self._learned
+        if learned is None or pointing is None or pointing.instrument != learned.instrument:
+            return None
+        return learned if learned.outright or (has_template and self.use_irf) else None
+
+    def _adapter(self) -> Adapter:
+        return Adapter(self.exclusion_mask, self._learned, self.random_state)
+
+
+@contextmanager
+def _engine() -> Iterator[None]:
+    with torch_threads(1), torch.no_grad():
+        yield
+
+
+def _failed(dataset: MapDataset, observation: Observation | None, cause: Exception) -> MapDataset:
+    ids = [observation.obs_id] if observation is not None else run_column(dataset, "OBS_ID")
+    run = f" (run {ids[0]})" if len(ids) == 1 else ""
+    log.warning(
+        "NNBackgroundMaker failed for %s%s: %s. Setting mask_safe to False.",
+        dataset.name,
+        run,
+        cause,
+    )
+    dataset.mask_safe = Map.from_geom(dataset.counts.geom, dtype=bool)
+    datasets.record(dataset, {"NN_STATUS": str(cause).encode("ascii", "replace").decode()})
+    return dataset

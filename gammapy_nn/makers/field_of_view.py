@@ -1,0 +1,107 @@
+"""An observation's whole field of view, binned about its pointing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gammapy.data import Observation
+from gammapy.datasets import MapDataset
+from gammapy.makers import MapDatasetMaker
+from gammapy.maps import Geom, Map, MapAxis, WcsGeom
+from scipy.spatial import ConvexHull, QhullError
+
+from ..estimators.exclusion import pixel_index
+from ..estimators.field import Field
+from ..estimators.pointing import Pointing
+from ..estimators.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
+
+CORE_SHARE = 0.8
+"""The field's radius is the offset that holds this share of the events."""
+
+MIN_COUNTS = 10
+"""A run with fewer counts to fit is not modelled."""
+
+
+class CannotModel(ValueError):
+    """A run's data do not allow a background. The message says why."""
+
+
+@dataclass
+class Events:
+    """Directions and natural log of the energies in TeV, of one observation with a pointing."""
+
+    observation: Observation
+    pointing: Pointing
+    directions: np.ndarray
+    log_energy: np.ndarray
+
+    @classmethod
+    def of(cls, observation: Observation) -> "Events":
+        """Those with a finite direction and a positive energy."""
+        pointing = Pointing.of_observation(observation)
+        if pointing is None:
+            raise ValueError(
+                f"Observation {observation.obs_id} has no fixed pointing. For drift-mode data, "
+                "call run on a MapDataset, without fit."
+            )
+        events = observation.events
+        if events is None:
+            return cls(observation, pointing, np.zeros((0, 3)), np.zeros(0))
+        ra, dec = (np.asarray(events.table[name], float) for name in ("RA", "DEC"))
+        energy = np.asarray(events.energy.to_value("TeV"), float)
+        good = np.isfinite(ra + dec + energy) & (energy > 0)
+        return cls(observation, pointing, unit_vectors(ra[good], dec[good]), np.log(energy[good]))
+
+    @property
+    def xy(self) -> np.ndarray:
+        """Offsets east and north of the pointing, in degrees."""
+        return offsets(self.directions, tangent_axes(self.pointing.direction))
+
+    def radius(self) -> float:
+        """Of the field of view, in degrees."""
+        if len(self.directions) < MIN_COUNTS:
+            raise CannotModel(f"it has only {len(self.directions)} events")
+        return max(float(np.quantile(np.hypot(*self.xy.T), CORE_SHARE)), 0.1)
+
+    def field(self, axis: MapAxis, pixel: float, fitted: float, reach: float, irf: bool) -> Field:
+        """Counts on a square map out to ``reach`` degrees, to be fitted out to ``fitted``.
+
+        With ``irf``, the background is the observation's own template, if it has one.
+        """
+        centre = self.pointing.direction
+        npix = 2 * int(np.ceil(reach / pixel)) + 1
+        geom = WcsGeom.create(npix, pixel, "TAN", "icrs", axes=[axis], skydir=sky_coord(centre))
+        plane = np.searchsorted(np.log(axis.edges.to_value("TeV")), self.log_energy, "right") - 1
+        place = pixel_index(geom, self.directions)
+        keep = (plane >= 0) & (plane < axis.nbin) & (place >= 0)
+        counts = np.bincount((plane * npix**2 + place)[keep], minlength=axis.nbin * npix**2)
+        xy = offsets(pixel_directions(geom), tangent_axes(centre))
+        safe = (np.hypot(*xy.T) < fitted) & self._covers(xy, 0.7 * pixel)
+        dataset = MapDataset(
+            counts=Map.from_geom(geom, data=counts.reshape(geom.data_shape)),
+            background=project_template(geom, self.observation) if irf else None,
+            mask_safe=Map.from_geom(geom, data=np.tile(safe.reshape(npix, -1), (axis.nbin, 1, 1))),
+            name=str(self.observation.obs_id),
+        )
+        if dataset.background is not None:  # templates end before the events do
+            dataset.mask_safe.data &= (dataset.background.data > 0).any(0)
+        return Field.of(dataset, all_pixels=True)
+
+    def _covers(self, xy: np.ndarray, margin: float) -> np.ndarray:
+        """Which positions lie well inside the area with events: event lists are often cut."""
+        try:
+            faces = ConvexHull(self.xy).equations
+        except (QhullError, ValueError):
+            return np.zeros(len(xy), bool)
+        return (xy @ faces[:, :2].T + faces[:, 2]).max(1) < -margin
+
+
+def project_template(geom: Geom, observation: Observation) -> Map | None:
+    """The observation's background response on ``geom``, as gammapy projects it."""
+    if not has_template(observation):
+        return None
+    return MapDatasetMaker().make_background(geom, observation)
+
+
+def has_template(observation: Observation) -> bool:
+    """Whether the observation comes with a background response."""
+    return "bkg" in observation.available_irfs

@@ -1,0 +1,179 @@
+"""Learn the acceptance and find the sources, over many observations."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from gammapy.data import Observation
+from gammapy.utils.pbar import progress_bar
+
+from ..estimators.exclusion import Exclusion
+from ..fields.acceptance import Acceptance, shared_runs
+from ..fields.linear import Term
+from ..fields.model import Model
+from ..fields.optimiser import minimise
+from ..fields.run import Cube, Run
+from ..fields.weights import Prior, Weights
+from .field_of_view import MIN_COUNTS, CannotModel, Events, has_template
+from .learned import Learned
+from .sample import Sample
+from .sky_search import search_sky
+
+log = logging.getLogger(__name__)
+
+MAX_RUNS = 20_000
+"""Each takes about 0.2 MB while the maker is fitted."""
+
+BATCH = 50
+"""Runs that are fitted at once."""
+
+MAX_ROUNDS = 3
+"""Of searching for sources and training without them."""
+
+Hidden = dict[Sample, np.ndarray]
+
+
+def learn(
+    observations: Iterable[Observation], exclusion: Exclusion, use_irf: bool, seed: int
+) -> Learned:
+    """The acceptance of ``observations``, with ``exclusion`` and the sources found left out."""
+    observations = _checked(observations)
+    outright = not (use_irf and all(map(has_template, observations)))
+    samples, radius = _read(observations, outright)
+    given = {sample: sample.hidden(exclusion) for sample in samples}
+    samples = _usable(samples, given, warn=True)
+    acceptance = Acceptance.start(
+        [(s.log_energy, s.cube(given[s])[0].counts.sum(1)) for s in samples],
+        torch.tensor([sample.pointing.conditions for sample in samples], dtype=torch.float64),
+        radius,
+        outright,
+    )
+    hidden, sources, n_batches = given, [], math.ceil(len(samples) / BATCH)
+    runs: dict[Sample, Run] = {}
+    first = _train(samples[::n_batches], hidden, acceptance, runs, tune=True)
+    for _ in range(MAX_ROUNDS):
+        sources = search_sky(samples, acceptance, given, hidden, np.random.default_rng(seed))
+        before, hidden = hidden, {s: given[s] | s.hidden(sources) for s in samples}
+        changed = sum((hidden[s] != before[s]).sum() for s in samples)
+        if changed:
+            first = _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, True)
+        if changed <= 0.15 * sum(hidden[s].sum() for s in samples):
+            break
+    batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
+    _combine(first, (_train(batch, hidden, acceptance, {}, False) for batch in batches))
+    _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
+    pointings = {sample.name: sample.pointing for sample in samples}
+    return Learned(Learned.arrays_of(acceptance), radius, outright, pointings, sources)
+
+
+def _checked(observations: Iterable[Observation]) -> list[Observation]:
+    if isinstance(observations, Observation):
+        observations = [observations]
+    if not hasattr(observations, "__iter__") and not hasattr(observations, "__getitem__"):
+        raise TypeError(f"fit needs Observations, not {type(observations).__name__}.")
+    observations = list(observations)
+    if wrong := [item for item in observations if not isinstance(item, Observation)]:
+        raise TypeError(f"fit needs Observations, not {type(wrong[0]).__name__} objects.")
+    if not 0 < len(observations) <= MAX_RUNS:
+        raise ValueError(f"fit needs 1 to {MAX_RUNS:,} observations, not {len(observations):,}.")
+    if len(set(map(id, observations))) < len(observations):
+        raise ValueError("The same observation is given twice.")
+    return observations
+
+
+def _read(observations: list[Observation], outright: bool) -> tuple[list[Sample], float]:
+    """The runs that can be binned, and the radius of their field of view."""
+    spread = [Events.of(obs) for obs in observations[:: math.ceil(len(observations) / 3)]]
+    radii = [events.radius() for events in spread if len(events.directions) >= MIN_COUNTS]
+    read = {id(events.observation): events for events in spread}
+    samples = []
+    for observation in progress_bar(observations, desc="Observations"):
+        events = read.pop(id(observation), None) or Events.of(observation)
+        try:
+            radii = radii or [events.radius()]
+            samples.append(Sample.of(events, float(np.median(radii)), not outright))
+        except CannotModel as cause:
+            log.warning("NNBackgroundMaker.fit leaves out run %s: %s.", observation.obs_id, cause)
+    if len(names := Counter(sample.pointing.instrument for sample in samples)) > 1:
+        raise ValueError(
+            f"The observations come from several telescopes, {dict(names)}. "
+            "Fit one maker for each."
+        )
+    return samples, float(np.median(radii or [1.0]))
+
+
+def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[Sample]:
+    usable = []
+    for sample in samples:
+        if sample.counts[:, ~hidden[sample]].sum() >= MIN_COUNTS:
+            usable.append(sample)
+        elif warn:
+            log.warning(
+                "NNBackgroundMaker.fit leaves out run %s: its field is excluded.", sample.name
+            )
+    if not usable:
+        raise ValueError("No observation has events outside the excluded regions to learn from.")
+    return usable
+
+
+def _train(
+    samples: list[Sample],
+    hidden: Hidden,
+    acceptance: Acceptance,
+    runs: dict[Sample, Run],
+    tune: bool,
+) -> tuple[list[Weights], torch.Tensor, torch.Tensor]:
+    """Fit the acceptance's shape. Returns its weights, their values and their precision matrix.
+
+    ``runs`` keeps each run's own weights from one call to the next.
+    """
+    for sample in samples:
+        cube, view = sample.cube(hidden[sample])
+        if sample not in runs:
+            runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
+        runs[sample].cube = cube
+    fit = minimise(Model([runs[s] for s in samples]), 30, 0.05 * len(samples), tune)
+    weights, factor = fit.model.shared_weights, fit.posterior.factor
+    return weights, torch.cat([w.value for w in weights]), factor @ factor.T
+
+
+def _combine(first: tuple, others: Iterable[tuple]) -> None:
+    """Set the weights to the product of the batches' posteriors, with the prior counted once."""
+    weights, value, precision = first
+    prior, total = torch.diag(torch.cat([w.width for w in weights]) ** -2), precision @ value
+    for _, value, more in others:
+        precision, total = precision + more - prior, total + more @ value
+    pieces = torch.linalg.solve(precision, total).split([len(w) for w in weights])
+    for layer, piece in zip(weights, pieces, strict=True):
+        layer.value = piece
+
+
+def _fit_spectrum(samples: list[Sample], hidden: Hidden, acceptance: Acceptance) -> None:
+    """Fit the shared spectrum to each run's counts by energy. Runs scatter about it."""
+    runs, one = [], torch.ones(1, 1, dtype=torch.float64)
+    scatter = Prior.of([(0.2, 0.2, 3.0), (0.1, 0.1, 3.0)], one)
+    for sample in samples[:: math.ceil(len(samples) / (4 * BATCH))]:
+        counts, base = (
+            torch.as_tensor(values[:, ~hidden[sample]].sum(1, dtype=float))[:, None]
+            for values in (sample.counts, sample.shaped(acceptance))
+        )
+        n = len(counts)
+        planes = torch.column_stack([one.expand(n, 1), torch.eye(n, dtype=one.dtype)])
+        own = Term(Weights.zeros(scatter, [0] + n * [1]), planes, one)
+        shared = acceptance.spectral_layer(
+            sample.log_energy, one.new_tensor(sample.pointing.conditions)
+        )
+        runs.append(
+            Run(Cube(counts, (base > 0).double(), one, sample.log_energy), base, [own], [shared])
+        )
+    # Start from a linear fit to the logarithms.
+    features = torch.cat([run.shared[0].planes for run in runs])
+    counts, base = torch.cat([r.cube.counts for r in runs]), torch.cat([r.base for r in runs])
+    trust = (base > 0) / (1 / (counts + 0.3) + 0.1**2)
+    normal = features.T @ (trust * features) + torch.diag(acceptance.spectrum.width**-2)
+    target = ((counts + 0.3) / (base + 1e-300)).log()
+    acceptance.spectrum.value = torch.linalg.solve(normal, features.T @ (trust * target))[:, 0]
+    minimise(Model(runs), 20, 0.05 * len(runs))
