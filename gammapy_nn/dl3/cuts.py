@@ -1,0 +1,199 @@
+"""Cuts on the gamma score and on theta, in bins of reconstructed energy."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.io import fits
+from astropy.table import QTable, Table
+from numpy.typing import ArrayLike
+from pyirf.cut_optimization import optimize_cuts
+from pyirf.cuts import calculate_percentile_cut
+from pyirf.spectral import CRAB_HEGRA
+
+from ..reco.binning import bin_index, energy_edges
+from ..reco.columns import values
+from ..utils.config import validate
+from .dl2 import is_reconstructed
+from .monte_carlo import MonteCarlo, background_events, samples
+from .settings import CutSettings
+
+#: The shares of the gamma rays among which the method "sensitivity" chooses.
+GH_EFFICIENCIES = np.linspace(0.95, 0.3, 14)
+THETA_EFFICIENCIES = np.linspace(0.5, 0.9, 5)
+
+
+class Cuts:
+    """The event selection that data and simulation share.
+
+    Parameters
+    ----------
+    energy_edges : `~astropy.units.Quantity`
+        Two or more bins of reconstructed energy, equally wide in its logarithm: gammapy finds an
+        event's RAD_MAX by the nearest bin centre. Events outside them fail.
+    gh_cut : float or array
+        The least ``gh_score``, for all bins or for each. NaN lets nothing pass.
+    theta_cut : `~astropy.units.Quantity`, optional
+        The radius of the ON region. Only point-like response functions need it.
+    min_multiplicity : int, optional
+        The fewest telescopes. Default is 0, which needs no column ``multiplicity``.
+    """
+
+    def __init__(
+        self,
+        energy_edges: u.Quantity,
+        gh_cut: ArrayLike,
+        theta_cut: u.Quantity = np.nan * u.deg,
+        min_multiplicity: int = 0,
+    ) -> None:
+        self.energy_edges = u.Quantity(energy_edges).to(u.TeV)
+        edges = np.atleast_1d(self.energy_edges.value)
+        steps = np.diff(np.log(edges)) if np.all(edges > 0) else np.empty(0)
+        if len(steps) < 2 or steps[0] <= 0 or not np.allclose(steps, steps[0], rtol=1e-5):
+            raise ValueError(f"Cuts need two or more equal logarithmic bins, not {energy_edges}")
+        theta = u.Quantity(theta_cut).to_value(u.deg)
+        for name, cut in (("gh_cut", gh_cut), ("theta_cut", theta)):
+            if np.size(cut) not in (1, len(steps)):
+                raise ValueError(f"{name} has {np.size(cut)} values for {len(steps)} bins")
+        self.gh_cut = np.full(len(steps), gh_cut, dtype=float)
+        self.theta_cut = np.full(len(steps), theta) * u.deg
+        self.min_multiplicity = int(min_multiplicity)
+
+    def __repr__(self) -> str:
+        low, high = self.energy_edges[[0, -1]]
+        return f"Cuts({len(self.gh_cut)} bins from {low:.3g} to {high:.3g})"
+
+    @classmethod
+    def optimize(
+        cls,
+        gammas: MonteCarlo,
+        hadrons: MonteCarlo | Sequence[MonteCarlo] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Choose the cuts with pyirf, by efficiency or for the best sensitivity.
+
+        Parameters
+        ----------
+        gammas : `MonteCarlo`
+            Gamma rays that took no part in training.
+        hadrons : `MonteCarlo` or list of them, optional
+            Cosmic rays, for ``method="sensitivity"``. Cuts tuned on them keep too few of them,
+            so take the background rate from others.
+        **settings
+            The fields of `CutSettings`.
+        """
+        options = validate(CutSettings, settings)
+        gammas.check_primary("gammas", gamma=True)
+        gammas.check_independent("gammas")
+        signal = gammas.reconstructed()
+        rates = gammas.source_rates(signal, CRAB_HEGRA, options.max_offset)
+        signal["weight"] = (rates * options.livetime).to_value(u.one)
+        signal = signal[(signal["weight"] > 0) & _has_telescopes(signal, options.min_multiplicity)]
+        energy, per_decade = signal["reco_energy"], options.bins_per_decade
+        counts = np.zeros(1)
+        if len(signal):
+            step = 10 ** (1 / per_decade)
+            edges = energy_edges(energy.min() / step, energy.max() * step, per_decade)
+            counts = np.histogram(energy, edges)[0]
+        if counts.max() < options.min_events:
+            raise ValueError(
+                f"No energy bin has the {options.min_events} valid gamma rays that a cut needs: "
+                f"there are {len(signal)} within {options.max_offset} of the pointing"
+            )
+        if options.method == "efficiency":
+            gh, theta = _by_efficiency(signal, edges, options)
+        else:
+            gh, theta = _by_sensitivity(signal, samples(hadrons), edges, options)
+        enough = np.where(counts >= options.min_events, 1, np.nan)
+        return cls(edges, gh * enough, theta * enough, options.min_multiplicity)
+
+    def _per_event(self, cut: np.ndarray, events: Table) -> np.ndarray:
+        index = bin_index(values(events, "reco_energy", u.TeV), self.energy_edges.value)
+        return np.append(cut, np.nan)[index]
+
+    def passes(self, events: Table) -> np.ndarray:
+        """Which DL2 events are valid and pass the cuts on score and multiplicity."""
+        passed = values(events, "gh_score") >= self._per_event(self.gh_cut, events)
+        return passed & is_reconstructed(events) & _has_telescopes(events, self.min_multiplicity)
+
+    def passes_theta(self, events: Table) -> np.ndarray:
+        """Which events have a ``theta`` within the cut."""
+        return values(events, "theta", u.deg) <= self._per_event(self.theta_cut.value, events)
+
+    def to_table(self) -> QTable:
+        """A row for each bin: ENERG_LO, ENERG_HI, GH_CUT and THETA_CUT."""
+        columns = {"ENERG_LO": self.energy_edges[:-1], "ENERG_HI": self.energy_edges[1:]}
+        columns |= {"GH_CUT": self.gh_cut, "THETA_CUT": self.theta_cut}
+        return QTable(columns, meta={"MIN_MULT": self.min_multiplicity})
+
+    def to_hdu(self) -> fits.BinTableHDU:
+        """The extension CUTS."""
+        return fits.BinTableHDU(Table(self.to_table()), name="CUTS")
+
+    @classmethod
+    def from_hdu(cls, hdu: fits.BinTableHDU) -> Self:
+        """The inverse of `to_hdu`."""
+        table = QTable.read(hdu, mask_invalid=False)
+        edges = np.append(table["ENERG_LO"], table["ENERG_HI"][-1])
+        return cls(edges, table["GH_CUT"], table["THETA_CUT"], table.meta["MIN_MULT"])
+
+
+def _has_telescopes(events: Table, least: int) -> np.ndarray:
+    return values(events, "multiplicity") >= least if least else np.ones(len(events), dtype=bool)
+
+
+def _by_efficiency(
+    signal: QTable, edges: u.Quantity, options: CutSettings
+) -> tuple[np.ndarray, u.Quantity]:
+    score, energy = signal["gh_score"], signal["reco_energy"]
+    gh = np.full(len(edges) - 1, options.gh_cut, dtype=float)
+    if options.gh_cut is None:
+        percentile = 100 * (1 - options.gh_efficiency)
+        gh = calculate_percentile_cut(score, energy, edges, np.nan, percentile, min_events=1)["cut"]
+    kept = Cuts(edges, gh).passes(signal)
+    if not kept.any():
+        raise ValueError(f"No gamma ray has a score above the cut of {options.gh_cut}")
+    if options.theta_cut is not None:
+        return np.asarray(gh), options.theta_cut
+    theta = calculate_percentile_cut(
+        *(signal["theta"][kept], energy[kept], edges),
+        fill_value=np.nan * u.deg,
+        percentile=100 * options.theta_efficiency,
+        min_value=options.theta_min,
+        max_value=options.theta_max,
+        min_events=1,
+    )
+    return np.asarray(gh), theta["cut"]
+
+
+def _by_sensitivity(
+    signal: QTable, hadrons: list[MonteCarlo], edges: u.Quantity, options: CutSettings
+) -> tuple[np.ndarray, u.Quantity]:
+    if not hadrons:
+        raise ValueError("The method 'sensitivity' needs hadrons")
+    radius = min(options.max_offset, *(sample.view_cone for sample in hadrons))
+    background = background_events(hadrons, options.livetime)
+    inside = background["reco_source_fov_offset"] < radius
+    background = background[inside & _has_telescopes(background, options.min_multiplicity)]
+    signal["multiplicity"] = background["multiplicity"] = 0  # that cut is made already
+    _, _, theta, gh = optimize_cuts(
+        *(signal, background, edges),
+        multiplicity_cuts=np.zeros(1),
+        gh_cut_efficiencies=GH_EFFICIENCIES,
+        theta_cut_efficiencies=THETA_EFFICIENCIES,
+        fov_offset_max=radius,
+        alpha=options.alpha,
+        theta_min_value=options.theta_min,
+        theta_max_value=options.theta_max,
+        progress=False,
+    )
+    # Where the simulated hadrons run out, the search sees a background of zero. Keep some.
+    cuts = np.array(gh["cut"])
+    own, other = (bin_index(table["reco_energy"], edges) for table in (signal, background))
+    for index in np.unique(own):
+        loosest = np.quantile(signal["gh_score"][own == index], 1 - GH_EFFICIENCIES[0])
+        best = np.sort(background["gh_score"][other == index])[::-1]
+        limit = best[options.min_events - 1] if len(best) >= options.min_events else -np.inf
+        cuts[index] = max(min(cuts[index], limit), loosest)
+    return cuts, theta["cut"]

@@ -1,0 +1,52 @@
+"""What DL3 takes from a DL2 table."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import angular_separation
+from astropy.table import Table, vstack
+
+from ..reco.columns import PREDICTIONS, values
+from ..reco.io import EventFile, RunInfo
+
+#: The columns that both real and simulated events may have.
+COLUMNS = (
+    *("obs_id", "event_id", "pointing_alt", "pointing_az", "multiplicity"),
+    *("reco_energy", "reco_alt", "reco_az", "gh_score", *PREDICTIONS),
+)
+
+
+def read_columns(
+    path: Path,
+    names: Collection[str],
+    columns: Mapping[str, str] | None,
+    units: Mapping[str, str] | None,
+    key: str | None,
+    derive: Callable[[Table], Table] = lambda events: events,
+) -> tuple[Table, RunInfo]:
+    """Those of the columns ``names`` that a file has, in any letter case, and its run tables."""
+    with EventFile(path, columns, units, key) as file:
+        parts = []
+        for chunk in file.chunks():
+            events = derive(chunk.events)
+            kept = {name: events[name] for name in events.colnames if name.lower() in names}
+            parts.append(Table(kept, meta=events.meta))
+        return vstack(parts, metadata_conflicts="silent"), file.info
+
+
+def is_reconstructed(events: Table) -> np.ndarray:
+    """Which rows have no False flag, and a positive energy."""
+    energy = values(events, "reco_energy", u.TeV)
+    valid = np.isfinite(energy) & (energy > 0)
+    for flag in set(PREDICTIONS) & set(events.colnames):
+        valid &= np.ma.filled(events[flag], False).astype(bool)
+    return valid
+
+
+def separation(events: Table, first: str, second: str) -> u.Quantity:
+    """The angle between two of the directions "true", "reco" and "pointing"."""
+    angles = [values(events, f"{k}_{axis}", u.rad) for k in (first, second) for axis in ("az", "alt")]
+    with np.errstate(invalid="ignore"):
+        return np.rad2deg(angular_separation(*angles)) * u.deg

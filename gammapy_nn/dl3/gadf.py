@@ -1,0 +1,80 @@
+"""A run in the terms of GADF 0.3: as FITS extensions, or as gammapy's objects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Column, Table
+from gammapy.data import (
+    GTI,
+    EventList,
+    EventListMetaData,
+    FixedPointingInfo,
+    Observation,
+    ObservationMetaData,
+)
+
+from .irfs import GADF, IRFs
+from .sky import EPOCH, TIME_KEYWORDS, offline, to_time
+
+#: The type and the unit of each column of EVENTS.
+_COLUMNS = {
+    "EVENT_ID": ("i8", None),
+    "TIME": ("f8", "s"),
+    "RA": ("f8", "deg"),
+    "DEC": ("f8", "deg"),
+    "ENERGY": ("f8", "TeV"),  # rounding could move an event into another bin of the cuts
+    "GAMMANESS": ("f4", None),
+    "MULTIP": ("i2", None),
+}
+
+
+@dataclass
+class GadfRun:
+    """The selected events of a run, their header, the good time, and the response if any."""
+
+    columns: dict[str, np.ndarray]
+    keywords: dict[str, Any]
+    intervals: np.ndarray
+    irfs: IRFs | None
+
+    def _table(self) -> Table:
+        columns = [
+            Column(data, name, *_COLUMNS[name][:1], unit=_COLUMNS[name][1], copy=False)
+            for name, data in self.columns.items()
+        ]
+        return Table(columns, meta=self.keywords.copy(), copy=False)
+
+    def to_hdus(self) -> dict[str, fits.BinTableHDU]:
+        """The extensions by their HDU_TYPE."""
+        meta = {**GADF, "HDUCLAS1": "GTI", "OBS_ID": self.keywords["OBS_ID"], **TIME_KEYWORDS}
+        gti = Table(self.intervals, names=["START", "STOP"], units=["s", "s"], meta=meta)
+        hdus = {"events": fits.table_to_hdu(self._table()), "gti": fits.table_to_hdu(gti)}
+        for kind, hdu in hdus.items():
+            hdu.name = kind.upper()
+        if self.irfs is not None:
+            for kind, hdu in self.irfs.to_hdus(self.keywords["DEADC"]).items():
+                hdu.header.update({k: self.keywords[k] for k in ("OBS_ID", "TELESCOP", "INSTRUME")})
+                hdus[kind] = hdu
+        return hdus
+
+    def to_event_list(self) -> EventList:
+        """The events, as gammapy would read them from the file."""
+        table = self._table()
+        table["TIME"] = to_time(self.columns["TIME"])
+        return EventList(table, EventListMetaData.from_header(self.keywords))
+
+    def to_observation(self) -> Observation:
+        """The observation, as gammapy would read it from the data store."""
+        with offline():
+            meta = ObservationMetaData.from_header(self.keywords)
+        return Observation(
+            obs_id=self.keywords["OBS_ID"],
+            meta=meta,
+            gti=GTI.create(*(to_time(ends) for ends in self.intervals.T), EPOCH.copy()),
+            events=self.to_event_list(),
+            pointing=FixedPointingInfo.from_fits_header(self.keywords),
+            location=meta.location,
+            **({} if self.irfs is None else self.irfs.to_gammapy(self.keywords["DEADC"])),
+        )

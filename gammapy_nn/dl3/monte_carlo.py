@@ -1,0 +1,268 @@
+"""Simulated DL2 events, together with what was thrown to get them."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from typing import Any, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.table import QTable, Table, vstack
+from pyirf.simulations import SimulatedEventsInfo
+from pyirf.spectral import IRFDOC_ELECTRON_SPECTRUM, IRFDOC_PROTON_SPECTRUM, PowerLaw
+from pyirf.utils import cone_solid_angle
+
+from ..reco.columns import require, values
+from ..reco.io import RunInfo, unique_files
+from ..reco.splits import has_ids, shower_ids, split_events
+from ..utils.files import PathLike
+from ..utils.seeds import RandomState
+from .dl2 import COLUMNS, is_reconstructed, read_columns, separation
+from .thrown import FIELDS, thrown_table
+
+log = logging.getLogger(__name__)
+
+Spectrum = Callable[[u.Quantity], u.Quantity]
+Paths = PathLike | Iterable[PathLike]
+
+_IDENTITY = ("obs_id", "event_id", "shower_id", "true_energy", "true_h_first_int")
+_COLUMNS = {*COLUMNS, *_IDENTITY, "true_alt", "true_az", "true_shower_primary_id", "in_training"}
+#: By ctapipe's primary id.
+_SPECTRA = {1: IRFDOC_ELECTRON_SPECTRUM, 101: IRFDOC_PROTON_SPECTRUM}
+_ENERGIES = ("true_energy", "reco_energy")
+_ANGLE_TOLERANCE = 0.02 * u.deg
+
+
+class MonteCarlo:
+    """Simulated DL2 events of one kind of primary, and the showers that were thrown.
+
+    The events must be all those that triggered: any that are left out count as lost. To use a
+    part of a simulation, call `split`.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        With the true and the reconstructed energy and direction, ``gh_score`` and the pointing.
+    thrown : `~gammapy_nn.reco.io.RunInfo`, `pyirf.simulations.SimulatedEventsInfo` or dict
+        What `~gammapy_nn.reco.read_run_info` gives; or for the whole table ``n_showers`` (reuses
+        included), ``energy_min``, ``energy_max``, ``spectral_index``, ``max_impact`` and
+        ``viewcone_max``.
+    spectrum : callable, optional
+        For cosmic rays: their flux per energy and solid angle. Default is pyirf's spectrum of
+        protons or of electrons.
+
+    Attributes
+    ----------
+    thrown : `~astropy.table.QTable`
+        A row for each simulated run. The events' column ``thrown_row`` points into it.
+    """
+
+    def __init__(
+        self,
+        events: Table,
+        thrown: RunInfo | SimulatedEventsInfo | Mapping[str, Any] | None,
+        spectrum: Spectrum | None = None,
+    ) -> None:
+        require(events, ["true_energy", "true_alt", "true_az", "pointing_alt", "pointing_az"])
+        kept = {name: events[name] for name in events.colnames if name in _COLUMNS}
+        self.events, self.spectrum = Table(kept, copy=False), spectrum
+        self.thrown, self.events["thrown_row"] = thrown_table(events, thrown)
+
+    def __repr__(self) -> str:
+        return f"MonteCarlo({len(self.events)} events of {self.thrown['n_showers'].sum():g} thrown)"
+
+    @classmethod
+    def read(
+        cls,
+        paths: Paths,
+        columns: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
+        key: str | None = None,
+        thrown: SimulatedEventsInfo | Mapping[str, Any] | None = None,
+        spectrum: Spectrum | None = None,
+    ) -> Self:
+        """Read DL2 files, which may differ in spectrum, cone and zenith angle.
+
+        ``columns``, ``units`` and ``key`` are as for `~gammapy_nn.reco.EventFile`. ``thrown``
+        describes each file, in place of the tables that ctapipe and ``apply`` write.
+        """
+        parts = []
+        for path in unique_files(paths):
+            events, info = read_columns(path, _COLUMNS, columns, units, key)
+            try:
+                parts.append(cls(events, thrown or info, spectrum))
+            except ValueError as error:
+                raise ValueError(f"{path}: {error}") from error
+            parts[-1].events["thrown_row"] += sum(len(part.thrown) for part in parts[:-1])
+        if len({frozenset(part.events.colnames) for part in parts}) > 1:
+            names = [set(part.events.colnames) for part in parts]
+            odd = ", ".join(sorted(set.union(*names) - set.intersection(*names)))
+            raise ValueError(f"Only some of the simulated files have the column {odd}")
+        events = vstack([QTable(part.events) for part in parts], metadata_conflicts="silent")
+        return parts[0]._with(Table(events), vstack([part.thrown for part in parts]))
+
+    def _with(self, events: Table, thrown: QTable) -> Self:
+        other = copy(self)
+        other.events, other.thrown = events, thrown
+        return other
+
+    def split(self, fractions: Sequence[float], random_state: RandomState = 0) -> list[Self]:
+        """Parts that share no shower, each with its share of the thrown showers."""
+        parts = []
+        for share, events in zip(
+            fractions, split_events(self.events, fractions, random_state), strict=True
+        ):
+            parts.append(self._with(events, self.thrown.copy()))
+            parts[-1].thrown["n_showers"] *= share
+        return parts
+
+    def select_runs(self, chosen: np.ndarray) -> Self:
+        """The rows of ``thrown`` for which ``chosen`` is True, and their events."""
+        events = self.events[chosen[self.events["thrown_row"]]]
+        events["thrown_row"] = (np.cumsum(chosen) - 1)[events["thrown_row"]]
+        return self._with(events, self.thrown[chosen])
+
+    def mark_training(self, training: Table | Paths) -> None:
+        """Name the events that trained the models. ``gammapy-nn apply`` needs no such call.
+
+        Parameters
+        ----------
+        training : `~astropy.table.Table`, path or list of paths
+            The training events. Cuts and response functions refuse any shower among them.
+        """
+        tables = [training]
+        if not isinstance(training, Table):
+            files = unique_files(training)
+            tables = [read_columns(file, _IDENTITY, None, None, None)[0] for file in files]
+        if not all(has_ids(table) for table in (self.events, *tables)):
+            raise ValueError("Showers cannot be compared without the column 'event_id'")
+        seen = np.isin(shower_ids(self.events), np.concatenate([shower_ids(t) for t in tables]))
+        self.events["in_training"] = seen | self.events.columns.get("in_training", False)
+
+    def check_independent(self, name: str) -> None:
+        """Refuse showers that trained a model. ``name`` says in messages what the events are."""
+        if "in_training" not in self.events.colnames or not has_ids(self.events):
+            log.warning(
+                "Nothing tells whether the %s took part in training. Name the training events, "
+                "with mark_training or the key 'training', to have it checked.",
+                name,
+            )
+        elif n_seen := int(np.sum(self.events["in_training"])):
+            raise ValueError(
+                f"{n_seen} of the {len(self.events)} {name} are from showers that took part in "
+                "training, and would flatter the response. Use other simulated runs."
+            )
+
+    def check_primary(self, name: str, gamma: bool) -> None:
+        """Refuse cosmic rays that are given as gamma rays, and the reverse."""
+        primary = np.asarray(self.events.columns.get("true_shower_primary_id", []))
+        if (wrong := primary[(primary == 0) != gamma]).size:
+            raise ValueError(f"The {name} hold {wrong.size} events of primary id {wrong[0]}")
+
+    def reconstructed(self) -> QTable:
+        """The valid events, with pyirf's columns and ``shower``."""
+        events = self.events
+        require(events, ["reco_energy", "reco_alt", "reco_az", "gh_score"])
+        table = QTable({name: values(events, name, u.TeV) * u.TeV for name in _ENERGIES})
+        table["gh_score"] = values(events, "gh_score")
+        table["theta"] = separation(events, "true", "reco")
+        table["true_source_fov_offset"] = separation(events, "true", "pointing")
+        table["reco_source_fov_offset"] = separation(events, "reco", "pointing")
+        finite = np.all([np.isfinite(column) for column in table.itercols()], axis=0)
+        if "multiplicity" in events.colnames:
+            table["multiplicity"] = values(events, "multiplicity")
+        table["shower"], table["row"] = shower_ids(events), np.arange(len(events))
+        return table[finite & is_reconstructed(events)]
+
+    @property
+    def view_cone(self) -> u.Quantity:
+        """The largest thrown angle from the pointing; 0 for a point source."""
+        return self.thrown["viewcone_max"].max()
+
+    def source_offset(self) -> u.Quantity | None:
+        """The offset of a point source from the pointing; None for diffuse showers."""
+        diffuse = self.thrown["viewcone_max"] > self.thrown["viewcone_min"]
+        if diffuse.any() != diffuse.all():
+            raise ValueError("The simulation mixes point sources and diffuse showers")
+        offset = separation(self.events, "true", "pointing")
+        if diffuse.all():
+            if np.any(offset > self.view_cone + _ANGLE_TOLERANCE):
+                raise ValueError(
+                    f"Showers come from up to {np.nanmax(offset):.2f} off the pointing, beyond "
+                    f"the thrown cone of {self.view_cone:.2f}"
+                )
+            return None
+        low, high = np.nanmin(offset), np.nanmax(offset)
+        if high - low > _ANGLE_TOLERANCE:
+            raise ValueError(
+                f"The thrown cone is that of a point source, but offsets run from {low:.2f} to "
+                f"{high:.2f}. Make response functions for one offset at a time."
+            )
+        return (low + high) / 2
+
+    def productions(self) -> list[SimulatedEventsInfo]:
+        """The thrown showers, with runs of equal settings added up."""
+        groups = self.thrown.group_by([name for name in FIELDS if name != "n_showers"]).groups
+        return [
+            SimulatedEventsInfo(
+                **{name: runs[name][0] for name in FIELDS} | {"n_showers": runs["n_showers"].sum()}
+            )
+            for runs in groups
+        ]
+
+    def rates(self, events: QTable, spectrum: Spectrum | None = None) -> u.Quantity:
+        """The rate that each of the `reconstructed` events stands for.
+
+        ``spectrum`` is per solid angle for diffuse showers. Default is that of the cosmic rays.
+        """
+        energy, offset = events["true_energy"], events["true_source_fov_offset"]
+        flux = (spectrum or self.spectrum or self._cosmic_rays())(energy)
+        thrown = 0
+        for info in self.productions():
+            inside = (energy >= info.energy_min * 0.999) & (energy <= info.energy_max * 1.001)
+            if info.viewcone_max > info.viewcone_min:
+                inside &= offset >= info.viewcone_min * 0.999
+                inside &= offset <= info.viewcone_max * 1.001
+            thrown = thrown + inside * PowerLaw.from_simulation(info, 1 * u.s)(energy)
+        if not flux.unit.is_equivalent(thrown.unit):
+            raise ValueError(f"These showers need a spectrum in {thrown.unit}, not {flux.unit}")
+        known = thrown > 0
+        rates = np.zeros(len(events)) / u.s
+        rates[known] = (flux[known] / thrown[known]).to(u.one) / u.s
+        return rates
+
+    def source_rates(self, events: QTable, spectrum: Spectrum, radius: u.Quantity) -> u.Quantity:
+        """`rates` for a point source: diffuse showers within ``radius`` stand in for it."""
+        if self.source_offset() is not None:
+            return self.rates(events, spectrum)
+        solid_angle = cone_solid_angle(min(radius, self.view_cone))
+        rates = self.rates(events, lambda energy: spectrum(energy) / solid_angle)
+        return rates * (events["true_source_fov_offset"] <= radius)
+
+    def _cosmic_rays(self) -> Spectrum:
+        if self.source_offset() is not None:
+            raise ValueError("Cosmic rays must be thrown diffusely, over a cone")
+        primaries = np.unique(self.events.columns.get("true_shower_primary_id", [101])).tolist()
+        if len(primaries) != 1 or primaries[0] not in _SPECTRA:
+            raise ValueError(
+                f"There is a default spectrum for protons alone and for electrons alone, and these "
+                f"showers have the primary ids {primaries}. Give their spectrum."
+            )
+        return _SPECTRA[primaries[0]]
+
+
+def samples(hadrons: MonteCarlo | Sequence[MonteCarlo] | None) -> list[MonteCarlo]:
+    """The kinds of cosmic rays as a list, checked to be no gamma rays and no training events."""
+    listed = [hadrons] if isinstance(hadrons, MonteCarlo) else list(hadrons or [])
+    for sample in listed:
+        sample.check_primary("hadrons", gamma=False)
+        sample.check_independent("hadrons")
+    return listed
+
+
+def background_events(hadrons: Sequence[MonteCarlo], livetime: u.Quantity) -> QTable:
+    """The reconstructed events of all kinds, with ``weight``: their number in ``livetime``."""
+    tables = [sample.reconstructed() for sample in hadrons]
+    for sample, table in zip(hadrons, tables, strict=True):
+        table["weight"] = (sample.rates(table) * livetime).to_value(u.one)
+    return vstack(tables, join_type="inner")

@@ -1,0 +1,212 @@
+"""Response functions from simulated DL2 events, through pyirf."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.io import fits
+from astropy.table import QTable
+from pyirf import io as gadf
+from pyirf.irf import effective_area, energy_dispersion, psf_table
+from pyirf.utils import cone_solid_angle
+
+from ..reco.binning import bin_index, energy_edges
+from ..reco.features import ZenithRange
+from ..utils.config import validate
+from .background import background_rate
+from .cuts import Cuts
+from .irfs import GADF, HDUS, IRFs, cosine_distance, zenith_text
+from .monte_carlo import MonteCarlo, background_events, samples
+from .safe_range import Binned, safe_energy_range
+from .settings import IRFSettings
+
+log = logging.getLogger(__name__)
+
+#: Edges in reconstructed over true energy. Gamma rays beyond them count as lost.
+MIGRATION = np.geomspace(0.1, 10, 121)
+N_RADII = 132
+#: The widest default zenith bin, in the cosine.
+ZENITH_STEP = 0.05
+#: The response to a simulated point source holds within this angle of its offset.
+POINT_MARGIN = 0.1 * u.deg
+_OFFSET_STEP, _WIDEST_OFFSET_BIN = 0.5, 1.5  # deg
+_SHOWERS_PER_OFFSET_BIN = 100  # times min_showers
+_FAINTEST_OFFSET_BIN = 0.1  # of the best acceptance
+_SHOWERS_FOR_FINE_BINS = 20_000
+
+
+def make_irfs(
+    gammas: MonteCarlo,
+    cuts: Cuts,
+    hadrons: MonteCarlo | Sequence[MonteCarlo] | None = None,
+    **settings: Any,
+) -> list[IRFs]:
+    """Effective area, energy dispersion, PSF or RAD_MAX, and background, for each zenith bin.
+
+    Parameters
+    ----------
+    gammas : `MonteCarlo`
+        Diffuse gamma rays, or a point source at one offset. None may have trained a model.
+    cuts : `Cuts`
+        They are stored with the result, and go from there to the data.
+    hadrons : `MonteCarlo` or list of them, optional
+        Diffuse cosmic rays, a sample for each kind. Without them there is no background rate.
+    **settings
+        The fields of `IRFSettings`, such as ``point_like=True``.
+
+    Returns
+    -------
+    irfs : list of `IRFs`
+        By rising zenith angle. A bin with too few showers is left out, with a warning.
+    """
+    options = validate(IRFSettings, settings)
+    gammas.check_primary("gammas", gamma=True)
+    gammas.check_independent("gammas")
+    cosmic_rays = samples(hadrons)
+    if options.point_like and np.isnan(cuts.theta_cut).all():
+        raise ValueError("Point-like IRFs need cuts with a theta_cut")
+    gammas.source_offset()
+    made, faults = [], []
+    for part in _zenith_bins(gammas, options):
+        zenith = ZenithRange(float(part.thrown["cos_min"].min()), float(part.thrown["cos_max"].max()))
+        try:
+            near = [_near(sample, zenith) for sample in cosmic_rays]
+            made.append(IRFs(_extensions(part, cuts, near, options), cuts, zenith))
+        except ValueError as error:
+            faults.append(f"No IRFs at the zenith angle {zenith_text(zenith)}: {error}.")
+    if not made:
+        raise ValueError("\n".join(faults) or "No simulated run lies within zenith_edges")
+    for fault in faults:
+        log.warning(fault)
+    return made
+
+
+def _run_cosines(sample: MonteCarlo) -> np.ndarray:
+    return np.asarray(sample.thrown["cos_min"] + sample.thrown["cos_max"]) / 2
+
+
+def _zenith_bins(gammas: MonteCarlo, options: IRFSettings) -> Iterator[MonteCarlo]:
+    cosine = _run_cosines(gammas)
+    if options.zenith_edges is None:
+        index = np.full(len(cosine), -1)
+        while (left := index < 0).any():
+            index[left & (cosine > cosine[left].max() - ZENITH_STEP)] = index.max() + 1
+    else:
+        angle = np.rad2deg(np.arccos(cosine)).round(3) * u.deg
+        index = bin_index(angle, u.Quantity(options.zenith_edges))
+    for number in np.unique(index[index >= 0]):
+        yield gammas.select_runs(index == number)
+
+
+def _near(hadrons: MonteCarlo, zenith: ZenithRange) -> MonteCarlo:
+    """The runs within the gamma rays' zenith angles, or else the nearest."""
+    distance = cosine_distance(zenith, _run_cosines(hadrons))
+    if distance.min() > zenith.margin:
+        raise ValueError("no cosmic rays were simulated near it")
+    return hadrons.select_runs(distance <= distance.min() + 0.005)
+
+
+def _extensions(
+    gammas: MonteCarlo, cuts: Cuts, hadrons: list[MonteCarlo], options: IRFSettings
+) -> dict[str, fits.BinTableHDU]:
+    binned, lost = _bin_gammas(gammas, cuts, options)
+    events, energy, offsets, exposure = binned
+    counts = np.histogram2d(
+        events["true_energy"].value,
+        events["true_source_fov_offset"].value,
+        [energy.value, offsets.value],
+    )[0]
+    area = effective_area(counts, np.where(exposure > 0, exposure, np.inf), 1 * u.m**2)
+    matrix = energy_dispersion(events, energy, offsets, MIGRATION)
+    kind = {"point_like": options.point_like}
+    hdus = {
+        "aeff": gadf.create_aeff2d_hdu(area, energy, offsets, **kind),
+        "edisp": gadf.create_energy_dispersion_hdu(matrix, energy, MIGRATION, offsets, **kind),
+    }
+    if options.point_like:
+        radius = np.nan_to_num(cuts.theta_cut)[:, None]
+        hdus["rad_max"] = gadf.create_rad_max_hdu(radius, cuts.energy_edges, offsets[[0, -1]])
+    else:
+        radii = np.linspace(0, options.psf_radius.value, N_RADII + 1) * u.deg
+        psf = psf_table(events, energy, radii, offsets)
+        hdus["psf"] = gadf.create_psf_table_hdu(psf, energy, radii, offsets)
+        hdus["psf"].header["PSF_TAIL"] = (lost, "share of the gamma rays beyond the table")
+    low, high = safe_energy_range(gammas, binned, hdus, options.min_showers)
+
+    if hadrons:
+        passed = background_events(hadrons, options.hadron_scale * u.s)
+        radius = min(sample.view_cone for sample in hadrons)
+        if gammas.view_cone > 0:
+            radius = min(radius, offsets[-1])
+        background = background_rate(passed[cuts.passes(passed)], radius, options.min_showers)
+        hdus["bkg"] = gadf.create_background_2d_hdu(*background)
+        hdus["bkg"].header["BKGSCALE"] = (options.hadron_scale, "factor on the cosmic-ray flux")
+        if not options.point_like:
+            low, high = max(low, background.energy_edges[0]), min(high, background.energy_edges[-1])
+            if not low < high:
+                raise ValueError("too few cosmic rays pass the cuts at the gamma rays' energies")
+    # A little wider, or rounding would cost an analysis the bins that end on these edges.
+    hdus["aeff"].header["LO_THRES"] = (low.to_value(u.TeV) * (1 - 1e-6), "[TeV] safe range")
+    hdus["aeff"].header["HI_THRES"] = (high.to_value(u.TeV) * (1 + 1e-6), "[TeV] safe range")
+    for name, hdu in hdus.items():
+        hdu.name = HDUS[name][1]
+        hdu.header.update(GADF)
+    return hdus
+
+
+def _bin_gammas(gammas: MonteCarlo, cuts: Cuts, options: IRFSettings) -> tuple[Binned, float]:
+    """The gamma rays that count and their bins, and the share that the theta limit took."""
+    events = gammas.reconstructed()
+    ratio = (events["reco_energy"] / events["true_energy"]).to_value(u.one)
+    events = events[cuts.passes(events) & (ratio >= MIGRATION[0]) & (ratio <= MIGRATION[-1])]
+    near = cuts.passes_theta(events) if options.point_like else events["theta"] < options.psf_radius
+    events = events[near]
+    n_showers = len(np.unique(events["shower"]))
+    if n_showers < options.min_showers:
+        raise ValueError(f"only {n_showers} gamma-ray showers pass the cuts")
+
+    per_decade = options.bins_per_decade or (10 if n_showers >= _SHOWERS_FOR_FINE_BINS else 5)
+    thrown = gammas.thrown["energy_min"].min(), gammas.thrown["energy_max"].max()
+    energy = np.clip(energy_edges(*thrown, per_decade), *thrown)
+    if (offset := gammas.source_offset()) is not None:
+        offsets = np.maximum(offset + [-1, 1] * POINT_MARGIN, 0 * u.deg)
+    elif options.offset_edges is None:
+        offsets = _offset_edges(gammas, events, options.min_showers)
+    elif (offsets := u.Quantity(options.offset_edges))[-1] > 1.001 * gammas.view_cone:
+        raise ValueError(f"offset_edges reach beyond the thrown cone of {gammas.view_cone:.3g}")
+    binned = Binned(events, energy, offsets, _thrown_density(gammas, energy, offsets))
+    return binned, float(1 - near.mean())
+
+
+def _thrown_density(gammas: MonteCarlo, energy: u.Quantity, offsets: u.Quantity) -> np.ndarray:
+    """Thrown showers for each m2, in each cell of true energy and offset."""
+    density = np.zeros((len(energy) - 1, len(offsets) - 1))
+    for info in gammas.productions():
+        edges = np.clip(energy, info.energy_min, info.energy_max)
+        if info.viewcone_max > info.viewcone_min:
+            showers = info.calculate_n_showers_per_energy_and_fov(edges, offsets)
+        else:
+            showers = info.calculate_n_showers_per_energy(edges)[:, None]
+        density += np.asarray(showers) / (np.pi * info.max_impact.to_value(u.m) ** 2)
+    return density
+
+
+def _offset_edges(gammas: MonteCarlo, events: QTable, min_showers: int) -> u.Quantity:
+    """Rings that each hold enough showers, out to where the acceptance fades."""
+    cone = gammas.view_cone.to_value(u.deg)
+    first = np.unique(events["shower"], return_index=True)[1]
+    offset = events["true_source_fov_offset"].value
+    edges = [gammas.thrown["viewcone_min"].min().to_value(u.deg)]
+    steps = np.arange(edges[0] + _OFFSET_STEP, cone - _OFFSET_STEP / 2 + 1e-6, _OFFSET_STEP)
+    for edge in (*steps, cone):
+        n_showers = np.sum((offset[first] >= edges[-1]) & (offset[first] < edge))
+        is_wide = edge - edges[-1] >= _WIDEST_OFFSET_BIN - 1e-6
+        if n_showers >= _SHOWERS_PER_OFFSET_BIN * min_showers or is_wide or edge == cone:
+            edges.append(edge)
+    weights = gammas.rates(events, lambda energy: energy**-2 * u.Unit("TeV / (m2 s sr)")).value
+    acceptance = np.histogram(offset, edges, weights=weights)[0]
+    acceptance /= np.diff(cone_solid_angle(edges * u.deg)).value
+    last = np.flatnonzero(acceptance >= _FAINTEST_OFFSET_BIN * acceptance.max())[-1]
+    return edges[: last + 2] * u.deg

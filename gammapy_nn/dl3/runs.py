@@ -1,0 +1,270 @@
+"""One run of real DL2 events, and its way to gammapy's event list and observation."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import EarthLocation, SkyCoord
+from astropy.table import Table
+from gammapy.data import EventList, Observation
+from gammapy.utils.fits import earth_location_from_dict, earth_location_to_dict
+
+from .. import __version__
+from ..reco import frames
+from ..reco.columns import find_column, require, values
+from ..utils.config import validate
+from . import good_time
+from .cuts import Cuts
+from .dl2 import is_reconstructed
+from .gadf import GadfRun
+from .irfs import GADF, IRFs, as_list, cosine_distance, zenith_text
+from .settings import RunSettings
+from .sky import TIME_KEYWORDS, column_seconds, offline, to_alt_az, to_icrs, to_time
+
+log = logging.getLogger(__name__)
+
+#: The pointing may wander this far, in degrees, for all but 1% of the events.
+POINTING_TOLERANCE = 0.1
+_POINTING_SAMPLES = 1000
+#: A run this far from the simulated zenith angles, in the cosine, gets a warning.
+_FAR = 0.025
+
+
+class Run:
+    """The DL2 events of one run, with its site, good time and pointing.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        ``time``, ``reco_energy``, ``reco_alt``, ``reco_az``, ``gh_score``, ``pointing_alt`` and
+        ``pointing_az``, before any cut. ``RA`` and ``DEC`` may stand for the direction.
+    obs_id : int, optional
+        Default is the column ``obs_id``, or the keyword OBS_ID.
+    gti : `~gammapy.data.GTI` or table, optional
+        Default is the time in which events came, less any pauses. Events outside are dropped.
+    pointing : `~astropy.coordinates.SkyCoord`, optional
+        The tracked position, in place of the pointing columns.
+    drift : bool, optional
+        True for an instrument with no pointing, such as a water-Cherenkov array.
+    **settings
+        The fields of `RunSettings`, such as ``site`` and ``dead_time``.
+
+    Attributes
+    ----------
+    pointing : `~astropy.coordinates.SkyCoord` or None
+        The tracked position. None if the instrument stood still.
+    alt, az : `~astropy.units.Quantity`
+        The mean pointing over the good time.
+    ontime : `~astropy.units.Quantity`
+    live_fraction : float
+    """
+
+    def __init__(
+        self,
+        events: Table,
+        obs_id: int | None = None,
+        gti: Any = None,
+        pointing: SkyCoord | None = None,
+        drift: bool = False,
+        **settings: Any,
+    ) -> None:
+        require(events, [])
+        self.settings = validate(RunSettings, settings)
+        self.obs_id = _obs_id(events) if obs_id is None else int(obs_id)
+        try:
+            self.site = self._site(events)
+            self._select_good_time(events, gti)
+            self.live_fraction = self._live_fraction()
+            self.pointing, self.alt, self.az = None, 90 * u.deg, 0 * u.deg
+            if not drift:
+                self._find_pointing(pointing)
+        except ValueError as error:
+            raise ValueError(f"Run {self.obs_id}: {error}") from error
+
+    def __repr__(self) -> str:
+        return f"Run({self.obs_id}, {len(self.events)} events in {self.ontime:.0f})"
+
+    def _site(self, events: Table) -> EarthLocation:
+        if self.settings.site is not None:
+            return self.settings.site.location
+        if not {"GEOLON", "GEOLAT", "ALTITUDE"} <= set(events.meta):
+            raise ValueError("the site is missing. Give 'site': longitude, latitude and altitude")
+        return earth_location_from_dict(events.meta)
+
+    def _select_good_time(self, events: Table, gti: Any) -> None:
+        seconds = column_seconds(events, "time", self.settings)
+        rows = np.flatnonzero(np.isfinite(seconds))
+        if len(rows) == 0:
+            raise ValueError("the times are missing: no event has one")
+        if np.any(np.diff(seconds[rows]) < 0):
+            rows = rows[np.argsort(seconds[rows], kind="stable")]
+        if gti is None:
+            self.intervals = good_time.from_triggers(seconds[rows])
+        else:
+            self.intervals = good_time.from_table(gti, self.settings)
+        inside = good_time.contains(self.intervals, seconds[rows])
+        if not inside.any():
+            raise ValueError("no event lies within its good time intervals")
+        if inside.sum() < len(events):
+            log.warning(
+                "Run %d: %d of %d events have no time, or lie outside the good time intervals",
+                *(self.obs_id, len(events) - inside.sum(), len(events)),
+            )
+        rows = rows[inside]
+        untouched = np.array_equal(rows, np.arange(len(events)))
+        self.events, self.seconds = events if untouched else events[rows], seconds[rows]
+        self.ontime = np.diff(self.intervals).sum() * u.s
+
+    def _live_fraction(self) -> float:
+        fraction = self.settings.live_fraction or self.events.meta.get("DEADC")
+        if self.settings.dead_time is not None:
+            fraction = 1 - len(self.events) * self.settings.dead_time / self.ontime
+        if fraction is None:
+            log.warning(
+                "Run %d: no dead time is known, so none is corrected for. Set dead_time or "
+                "live_fraction.",
+                self.obs_id,
+            )
+            return 1.0
+        if not 0 < float(fraction) <= 1:
+            raise ValueError(f"its live fraction comes out as {float(fraction):.3g}")
+        return float(fraction)
+
+    def _find_pointing(self, pointing: SkyCoord | None) -> None:
+        if pointing is None and {"RA_PNT", "DEC_PNT"} <= set(self.events.meta):
+            pointing = SkyCoord(self.events.meta["RA_PNT"], self.events.meta["DEC_PNT"], unit="deg")
+        self.pointing = self._tracked() if pointing is None else SkyCoord(pointing.icrs.data)
+        if self.pointing is not None:
+            ends = np.r_[0, np.cumsum(np.diff(self.intervals))]
+            elapsed = (np.arange(16) + 0.5) / 16 * ends[-1]
+            index = np.searchsorted(ends, elapsed, side="right") - 1
+            seconds = self.intervals[index, 0] + elapsed - ends[index]
+            track = to_alt_az(self.pointing, seconds, self.site)
+            self.alt = np.rad2deg(np.arcsin(np.sin(track.alt.rad).mean())) * u.deg
+            self.az = np.angle(np.exp(1j * track.az.rad).sum(), deg=True) % 360 * u.deg
+
+    def _tracked(self) -> SkyCoord | None:
+        """The position that the pointing columns follow. If they stand still, None."""
+        if not {"pointing_alt", "pointing_az"} <= set(self.events.colnames):
+            raise ValueError("the pointing is missing: there are no pointing_alt and pointing_az")
+        alt, az = (values(self.events, f"pointing_{axis}", u.rad) for axis in ("alt", "az"))
+        rows = np.flatnonzero(np.isfinite(alt + az))
+        if len(rows) == 0:
+            raise ValueError("the pointing is missing: pointing_alt and pointing_az are empty")
+        rows = rows[:: -(-len(rows) // _POINTING_SAMPLES)]
+        ra, dec = np.deg2rad(to_icrs(alt[rows], az[rows], self.seconds[rows], self.site))
+        sky, ground = _centre(dec, ra), _centre(alt[rows], az[rows])
+        if min(sky[2], ground[2]) > POINTING_TOLERANCE:
+            raise ValueError(
+                f"its pointing wanders by {sky[2]:.2f} deg on the sky. Check the site and the "
+                "times, or give good time intervals that leave out the slewing"
+            )
+        if ground[2] < sky[2]:
+            self.alt, self.az = ground[:2] * u.deg
+            return None
+        return SkyCoord(sky[1], sky[0], unit="deg")
+
+    def choose_irfs(self, irfs: IRFs | Sequence[IRFs]) -> IRFs:
+        """The response functions of the run's zenith angle, which must lie within their margin."""
+        listed, cosine = as_list(irfs), np.sin(self.alt).value
+        best = min(listed, key=lambda own: float(cosine_distance(own.zenith, cosine)))
+        distance = cosine_distance(best.zenith, cosine)
+        text = f"Run {self.obs_id} has the zenith angle {90 - self.alt.value:.1f} deg"
+        if distance > best.zenith.margin:
+            raise ValueError(
+                f"{text}, more than {best.zenith.margin} in its cosine from the simulated "
+                + ", ".join(zenith_text(own.zenith) for own in listed)
+            )
+        if distance > _FAR:
+            log.warning("%s, and gets the IRFs of %s", text, zenith_text(best.zenith))
+        return best
+
+    def select(self, passed: np.ndarray, irfs: IRFs | None = None) -> GadfRun:
+        """The events for which ``passed`` is True and that have a direction, in GADF's terms."""
+        events = self.events
+        sky = [find_column(events, name) for name in ("RA", "DEC")]
+        on_sky = "reco_alt" not in events.colnames and set(sky) <= set(events.colnames)
+        names, unit = (sky, u.deg) if on_sky else (["reco_alt", "reco_az"], u.rad)
+        first, second = (values(events, name, unit) for name in names)
+        rows = np.flatnonzero(passed & np.isfinite(first + second))
+        first, second, seconds = first[rows], second[rows], self.seconds[rows]
+        ra, dec = (first, second) if on_sky else to_icrs(first, second, seconds, self.site)
+        ids = events.columns.get(find_column(events, "event_id"))
+        columns = {
+            "EVENT_ID": rows if ids is None else np.asarray(ids)[rows].astype(np.int64),
+            "TIME": seconds,
+            "RA": ra,
+            "DEC": dec,
+            "ENERGY": values(events, "reco_energy", u.TeV)[rows],
+        }
+        for ours, name in (("gh_score", "GAMMANESS"), ("multiplicity", "MULTIP")):
+            if ours in events.colnames:
+                columns[name] = np.nan_to_num(values(events, ours)[rows])
+        return GadfRun(columns, self._keywords(), self.intervals, irfs)
+
+    def _keywords(self) -> dict[str, Any]:
+        start, stop = self.intervals[0, 0], self.intervals[-1, 1]
+        with offline():
+            begin, end = (text.split("T") for text in to_time([start, stop]).utc.isot)
+        meta, ontime = self.events.meta, self.ontime.value
+        telescope = self.settings.telescope or meta.get("TELESCOP", "unknown")
+        keywords = {
+            **GADF,
+            "HDUCLAS1": "EVENTS",
+            "CREATOR": f"gammapy_nn {__version__}",
+            **{"ORIGIN": telescope, "TELESCOP": telescope, "INSTRUME": telescope},
+            "OBS_ID": self.obs_id,
+            **{"TSTART": start, "TSTOP": stop, **TIME_KEYWORDS},
+            **{"DATE-OBS": begin[0], "TIME-OBS": begin[1], "DATE-END": end[0], "TIME-END": end[1]},
+            **{"ONTIME": ontime, "DEADC": self.live_fraction},
+            "LIVETIME": ontime * self.live_fraction,
+            **earth_location_to_dict(self.site),
+            **{"RADESYS": "ICRS", "RADECSYS": "ICRS", "EQUINOX": 2000.0},
+            "OBS_MODE": "DRIFT" if self.pointing is None else "POINTING",
+            **{"ALT_PNT": self.alt.value, "AZ_PNT": self.az.value},
+        }
+        if self.pointing is not None:
+            keywords |= {"RA_PNT": self.pointing.ra.deg, "DEC_PNT": self.pointing.dec.deg}
+        if target := self.settings.target or meta.get("OBJECT"):
+            keywords["OBJECT"] = target
+        return keywords
+
+    def with_irfs(self, irfs: IRFs | Sequence[IRFs]) -> GadfRun:
+        """`select` by the cuts of the run's own response functions."""
+        own = self.choose_irfs(irfs)
+        try:
+            passed = own.cuts.passes(self.events)
+            if not passed.any():
+                log.warning("Run %d: no event passes the cuts", self.obs_id)
+            return self.select(passed, own)
+        except ValueError as error:
+            raise ValueError(f"Run {self.obs_id}: {error}") from error
+
+    def to_event_list(self, cuts: Cuts | None = None) -> EventList:
+        """The valid events that pass ``cuts``. gammapy applies the theta cut later."""
+        passed = is_reconstructed(self.events) if cuts is None else cuts.passes(self.events)
+        return self.select(passed).to_event_list()
+
+    def to_observation(self, irfs: IRFs | Sequence[IRFs]) -> Observation:
+        """The run with the response functions of its zenith angle, after their cuts."""
+        return self.with_irfs(irfs).to_observation()
+
+
+def _obs_id(events: Table) -> int:
+    ids = np.asarray(events.columns.get("obs_id", []))
+    if len(ids) and np.any(ids != ids[0]):
+        raise ValueError("The table holds several runs: call split_runs")
+    found = ids[0] if len(ids) else events.meta.get("OBS_ID")
+    if not str(found).removesuffix(".0").isdecimal():
+        raise ValueError("The run has no number: add the column 'obs_id'")
+    return int(found)
+
+
+def _centre(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """The median latitude and longitude, and the radius that holds 99%, in degrees."""
+    vectors = frames.direction(lat, lon)
+    centre = np.median(vectors, axis=0)
+    radius = np.quantile(np.linalg.norm(vectors - centre / np.linalg.norm(centre), axis=1), 0.99)
+    return np.rad2deg([*frames.alt_az(centre), radius])

@@ -1,0 +1,181 @@
+"""The settings of cuts, response functions and runs, for Python calls and YAML files alike."""
+
+from typing import Annotated, Any, Literal, Self
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import EarthLocation
+from pydantic import BeforeValidator, Field, model_validator
+
+from ..utils.config import StrictModel
+
+
+def quantity(unit: str, low: float, high: float) -> BeforeValidator:
+    """A field that takes a quantity or its text, within limits."""
+
+    def parse(value: Any) -> u.Quantity:
+        try:
+            parsed = u.Quantity(value).to(unit)
+        except (TypeError, ValueError):
+            raise ValueError(f"{value!r} needs a number and a unit such as {unit}") from None
+        if not parsed.isscalar or not low <= parsed.value <= high:
+            raise ValueError(f"{value} must be one value from {low:g} to {high:g} {unit}")
+        return parsed
+
+    return BeforeValidator(parse)
+
+
+Angle = Annotated[Any, quantity("deg", 0, 90)]
+Radius = Annotated[Any, quantity("deg", 0.001, 20)]
+Longitude = Annotated[Any, quantity("deg", -360, 360)]
+Latitude = Annotated[Any, quantity("deg", -90, 90)]
+Energy = Annotated[Any, quantity("TeV", 1e-6, 1e6)]
+Efficiency = Annotated[float, Field(gt=0, le=1)]
+#: Text for a FITS header: printable ASCII.
+HeaderText = Annotated[str, Field(pattern=r"^[ -~]{1,60}$")]
+
+
+class CutSettings(StrictModel):
+    """How `Cuts.optimize` chooses the cuts.
+
+    Attributes
+    ----------
+    method : {"efficiency", "sensitivity"}
+        Keep a constant share of the gamma rays (default), or find the best differential
+        sensitivity in each bin.
+    gh_efficiency, theta_efficiency : float
+        For "efficiency": the shares that the two cuts keep. Default 0.8 and 0.68.
+    gh_cut, theta_cut : float and angle, optional
+        For "efficiency": one fixed cut for all energies, in place of a share.
+    theta_min, theta_max : angle
+        The limits of the theta cut. Default 0.02 and 0.3 deg.
+    min_multiplicity : int
+        The fewest telescopes in an event. Default is 0, which needs no such column.
+    bins_per_decade : int
+        In reconstructed energy. Default 5.
+    max_offset : angle
+        Diffuse events count within this angle of the pointing. Default 2 deg.
+    min_events : int
+        A bin with fewer gamma rays lets nothing pass. "sensitivity" also leaves this many
+        hadrons. Default 10.
+    livetime, alpha : time and float
+        For "sensitivity": the time and the ratio of ON to OFF exposure. Default 50 h and 0.2.
+    """
+
+    method: Literal["efficiency", "sensitivity"] = "efficiency"
+    gh_efficiency: Efficiency = 0.8
+    theta_efficiency: Efficiency = 0.68
+    gh_cut: float | None = None
+    theta_cut: Radius | None = None
+    theta_min: Radius = 0.02 * u.deg
+    theta_max: Radius = 0.3 * u.deg
+    min_multiplicity: int = Field(0, ge=0)
+    bins_per_decade: int = Field(5, ge=1, le=20)
+    max_offset: Radius = 2 * u.deg
+    min_events: int = Field(10, ge=1)
+    livetime: Annotated[Any, quantity("h", 1e-4, 1e5)] = 50 * u.h
+    alpha: float = Field(0.2, gt=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        if self.theta_min > self.theta_max:
+            raise ValueError(f"theta_min ({self.theta_min}) is above theta_max ({self.theta_max})")
+        for kind in ("gh", "theta"):
+            rivals = given & {f"{kind}_cut", f"{kind}_efficiency"}
+            if len(rivals) > 1:
+                raise ValueError(f"give {kind}_cut or {kind}_efficiency, not both")
+            if rivals and self.method == "sensitivity":
+                raise ValueError(f"the method 'sensitivity' finds its own cuts: omit {min(rivals)}")
+        return self
+
+
+class IRFSettings(StrictModel):
+    """How `make_irfs` bins the simulation.
+
+    Attributes
+    ----------
+    point_like : bool
+        Apply the theta cut and store it as RAD_MAX. Default is False: full enclosure, with a PSF.
+    zenith_edges : list of angles, optional
+        Default is bins at most 0.05 wide in the cosine, around the simulated pointings.
+    offset_edges : list of angles, optional
+        For diffuse gamma rays. Default is steps of 0.5 deg, widened where showers are few.
+    bins_per_decade : int, optional
+        In true energy. Default is 10 from 20,000 selected showers on, else 5.
+    psf_radius : angle
+        Full enclosure counts the gamma rays that are reconstructed within this angle. Default
+        0.66 deg, the radius to which gammapy normalises a PSF map.
+    min_showers : int
+        Bins with fewer independent showers lie outside the safe range. Default 10.
+    hadron_scale : float
+        Multiplies the background rate. Default 1.
+    """
+
+    point_like: bool = False
+    zenith_edges: list[Angle] | None = Field(None, min_length=2, max_length=100)
+    offset_edges: list[Angle] | None = Field(None, min_length=2, max_length=100)
+    bins_per_decade: int | None = Field(None, ge=2, le=50)
+    psf_radius: Radius = 0.66 * u.deg
+    min_showers: int = Field(10, ge=1)
+    hadron_scale: float = Field(1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in ("zenith_edges", "offset_edges"):
+            edges = getattr(self, name)
+            if edges is not None and not np.all(np.diff(u.Quantity(edges)) > 0):
+                raise ValueError(f"{name} must rise")
+        return self
+
+
+class Site(StrictModel):
+    """The observatory: geodetic longitude (east positive), latitude and altitude."""
+
+    longitude: Longitude
+    latitude: Latitude
+    altitude: Annotated[Any, quantity("m", -500, 9000)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_location(cls, data: Any) -> Any:
+        if isinstance(data, EarthLocation):
+            return {"longitude": data.lon, "latitude": data.lat, "altitude": data.height}
+        return data
+
+    @property
+    def location(self) -> EarthLocation:
+        """The site as astropy has it."""
+        return EarthLocation.from_geodetic(self.longitude, self.latitude, self.altitude)
+
+
+class RunSettings(StrictModel):
+    """What a `Run` needs beyond its events. Each overrides what the file says.
+
+    Attributes
+    ----------
+    site : `~astropy.coordinates.EarthLocation` or dict, optional
+        In YAML: ``longitude``, ``latitude`` and ``altitude``, with units.
+    dead_time : time, optional
+        After each event. The table must then hold every trigger.
+    live_fraction : float, optional
+        DEADC. Default is the table's keyword of that name, else 1 with a warning.
+    time_format, time_scale : str, optional
+        For a column of numbers: one of astropy's formats, and the scale (default "utc").
+    telescope, target : str, optional
+        For the keywords TELESCOP and OBJECT.
+    """
+
+    site: Site | None = None
+    dead_time: Annotated[Any, quantity("s", 0, 1)] | None = None
+    live_fraction: Efficiency | None = None
+    time_format: Literal["unix", "unix_tai", "gps", "mjd", "jd"] | None = None
+    time_scale: Literal["utc", "tai", "tt"] = "utc"
+    telescope: HeaderText | None = None
+    target: HeaderText | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.dead_time is not None and self.live_fraction is not None:
+            raise ValueError("give dead_time or live_fraction, not both")
+        return self
