@@ -1,6 +1,7 @@
 """The inputs of a model: names, units and training ranges, and the matrix made from them."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 ZENITH_COLUMNS = ("zenith", "pointing_zenith", "pointing_alt")
 _ENERGIES = ("true_energy", "reco_energy")
 _BOOKKEEPING = {"weight", "time", "index", "label", "class", "event_type", "in_training"}
+_NOT_SEEN = {"true", "truth", "mc", "sim", "simulated", "id"}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # as in true_energy, trueEnergy and MCEnergy
 
 
 def default_features(events: Table) -> list[str]:
@@ -25,7 +28,7 @@ def default_features(events: Table) -> list[str]:
     predictions are left out.
     """
     require(events, [])
-    left_out = _BOOKKEEPING | {"pointing_az"} | set().union(*PREDICTIONS.values())
+    left_out = _BOOKKEEPING | {"pointing_az", "fold"} | set().union(*PREDICTIONS.values())
     return [
         name
         for name, column in events.columns.items()
@@ -33,7 +36,7 @@ def default_features(events: Table) -> list[str]:
         and column.ndim == 1
         and column.dtype.kind in "biuf"
         and name.lower() not in left_out
-        and not {"true", "mc", "sim", "id"} & set(name.lower().split("_"))
+        and not _NOT_SEEN & {word.lower() for word in _WORD.findall(name)}
         and not name.lower().endswith("is_valid")
     ]
 

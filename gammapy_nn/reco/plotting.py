@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogFormatter
 
 
 def get_axes(ax: Axes | None = None) -> Axes:
@@ -39,6 +40,7 @@ def plot_binned(
     unit = table[f"{x}_center"].unit
     if unit is not None and unit.is_equivalent(u.TeV):
         ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0.99, 0.3)))
     ax.set_xlabel(axis_label(x, unit))
     ax.set_ylabel(axis_label(y, table[y].unit))
     return ax

@@ -19,6 +19,7 @@ from pydantic import (
 from .files import PathLike, existing_file, expand
 
 ModelType = TypeVar("ModelType", bound=BaseModel)
+MAX_BYTES = 2**22
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -109,6 +110,8 @@ def parse_yaml(text: str | bytes, source: PathLike = "the configuration") -> dic
 def read_yaml(path: PathLike) -> dict[str, Any]:
     """The mapping in a YAML file."""
     path = existing_file(path)
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the 4 MiB that a YAML configuration may have")
     return parse_yaml(path.read_bytes(), path)
 
 

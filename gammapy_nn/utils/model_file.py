@@ -72,11 +72,12 @@ def read_model_file(path: PathLike) -> tuple[dict[str, Any], Arrays]:
     try:
         with safe_open(path, framework="numpy") as stream:
             header = stream.metadata() or {}
-            if header.get("format") != FORMAT or not header.get("version", "").isdecimal():
+            version = header.get("version", "")
+            if header.get("format") != FORMAT or not (version.isdecimal() and int(version)):
                 raise ValueError(f"{path} is not a gammapy_nn model file")
-            if int(header["version"]) > VERSION:
+            if int(version) > VERSION:
                 raise ValueError(
-                    f"{path} has model format version {header['version']}, newer than the version "
+                    f"{path} has model format version {version}, newer than the version "
                     f"{VERSION} that this gammapy_nn reads. Upgrade gammapy_nn."
                 )
             arrays = {name: stream.get_tensor(name) for name in stream.keys()}  # noqa: SIM118

@@ -15,7 +15,6 @@ import numpy as np
 import tables
 from astropy.table import Column, Table
 from astropy.time import Time
-from ctapipe.core import Provenance
 from ctapipe.io import TableLoader, read_table
 
 from ..splits import hash_columns
@@ -50,27 +49,6 @@ def _spread(column: Column, rows: np.ndarray, n_events: int) -> Column:
     return Column(full, unit=column.unit, copy=False)
 
 
-def process(source: Path, target: Path) -> None:
-    """Calibrate, clean and parametrise the events of ``source`` with ctapipe's defaults."""
-    from ctapipe.calib import CameraCalibrator
-    from ctapipe.image import ImageProcessor
-    from ctapipe.io import DataLevel, DataWriter, EventSource
-
-    try:
-        events = EventSource(source, focal_length_choice="EFFECTIVE")
-    except RuntimeError:  # the file has no effective focal length
-        events = EventSource(source, focal_length_choice="EQUIVALENT")
-    steps = [ImageProcessor(events.subarray)]
-    if DataLevel.DL1_IMAGES not in events.datalevels:
-        steps.insert(0, CameraCalibrator(events.subarray))
-    options = {"write_dl1_images": True, "write_dl1_parameters": True}
-    with events, DataWriter(events, output_path=target, **options) as write:
-        for event in events:
-            for step in (*steps, write):
-                step(event)
-        write.write_simulated_shower_distributions(events.simulated_shower_distributions)
-
-
 def _needs_processing(path: Path) -> bool:
     if not tables.is_hdf5_file(path):
         return True
@@ -84,9 +62,10 @@ class CtapipeSource:
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.path = path
         if _needs_processing(path):
+            from .processing import process
+
             self.path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "events.dl1.h5"
-            with Provenance().activity("gammapy_nn"):
-                process(path, self.path)
+            process(path, self.path)
         self._h5 = stack.enter_context(tables.open_file(self.path))
         try:
             self.loader = TableLoader(h5file=self._h5, focal_length_choice="EFFECTIVE")

@@ -254,10 +254,7 @@ def _stack(parts: dict[Path, Table]) -> Table:
                 if unit_of(table, name) != unit:
                     table[name] = values(table, name, unit)
                     table[name].unit = unit
-                if {first[name].info.dtype, table[name].info.dtype} == {
-                    np.dtype("i8"),
-                    np.dtype("u8"),
-                }:
+                if {part[name].info.dtype.name for part in (first, table)} == {"int64", "uint64"}:
                     table[name] = table[name].astype(first[name].dtype)  # NumPy would take floats
             if extra := [name for name in table.colnames if name not in first.colnames]:
                 raise ValueError(f"Only it has the column {', '.join(map(repr, extra))}")

@@ -37,6 +37,14 @@ def _choose(names: list[str], key: str | None) -> str:
     return by_case.get("events", names[0])
 
 
+def _storable(text: Column) -> Column:
+    """Text beyond ASCII as UTF-8 bytes: astropy shows them as text, and can write them to FITS."""
+    data = np.asarray(text)
+    if all(cell.isascii() for cell in data.ravel().tolist()):
+        return text
+    return Column(np.char.encode(data, "utf-8"))
+
+
 class TextSource:
     """CSV or ECSV, which is read whole."""
 
@@ -44,6 +52,9 @@ class TextSource:
 
     def __init__(self, path: Path) -> None:
         self._table = read_text_table(path)
+        for name, column in self._table.columns.items():
+            if column.info.dtype.kind == "U" and isinstance(column, Column):
+                self._table[name] = _storable(column)
         self.info = RunInfo()
 
     def __len__(self) -> int:
@@ -188,15 +199,19 @@ class ParquetSource:
         dtypes, masked = {}, set()
         for field in [] if self._by_astropy else self._file.schema_arrow:
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-            is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+            is_text = kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
             if not (is_text or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
                 continue
-            width = 1
+            width, code = 1, "U"
             for batch in self._file.iter_batches(columns=[field.name]):
                 masked |= {field.name} if batch[0].null_count else set()
                 if is_text:
-                    width = max([width, *(len(t or "") for t in batch[0].unique().to_pylist())])
-            dtypes[field.name] = np.dtype(f"U{width}" if is_text else kind.to_pandas_dtype())
+                    texts = (
+                        batch[0].cast(kind).cast(pa.large_binary()).drop_null().unique().to_pylist()
+                    )
+                    width = max([width, *map(len, texts)])
+                    code = code if all(map(bytes.isascii, texts)) else "S"  # see _storable
+            dtypes[field.name] = np.dtype(f"{code}{width}" if is_text else kind.to_pandas_dtype())
         return dtypes, masked
 
     def read(self, start: int, stop: int) -> Table:
@@ -221,7 +236,8 @@ class ParquetSource:
                 if data.dtype == object and len(data) and isinstance(data[0], np.ndarray):
                     data = np.stack(list(data))
             else:
-                column = column.cast(getattr(field.type, "value_type", field.type))
+                kind = getattr(field.type, "value_type", field.type)
+                column = column.cast(kind).cast("large_binary" if dtype.kind == "S" else kind)
                 data = np.array(column.fill_null(dtype.type().item()).to_numpy(), dtype=dtype)
             if field.name in self._masked:
                 data = MaskedColumn(data, mask=column.is_null().to_numpy())

@@ -2,21 +2,30 @@
 
 import csv
 import gzip
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import astropy.units as u
-import pandas as pd
-from astropy.table import Table
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from astropy.table import Column, MaskedColumn, Table
+from pyarrow import csv as arrow_csv
 
 #: Text is read whole; beyond this size a binary format is needed.
 MAX_TEXT_BYTES = 2**30
-_SEPARATORS = ("\t", ";", "|", ",", " ")
-_MISSING = ["", "-", "--", "?", "na", "Na", "NAN", "Nan", "none", "missing"]  # besides pandas' own
+_SEPARATORS = "\t;|, "
+_HEAD = 2**22  # characters in which the separator and the header are sought
+_EXCEL_ERRORS = ("#N/A", "#DIV/0!", "#NUM!", "#VALUE!")
+_MISSING = [
+    spelling
+    for word in ("", "-", "--", "?", "NA", "<NA>", "N/A", "NaN", "null", "None", "missing")
+    for spelling in (word, word.lower(), word.upper(), word.title())
+] + list(_EXCEL_ERRORS)
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]]+)[\])]")
 
@@ -30,15 +39,18 @@ def read_text_table(path: Path) -> Table:
         raise ValueError("text tables are limited to 1 GiB. Use FITS, HDF5 or Parquet.")
     if "\0" in text:
         raise ValueError("it is not FITS, HDF5, Parquet, sim_telarray or text in UTF-8")
-    lines = text.split("\n")
-    if text.lstrip().startswith("# %ECSV"):
-        return Table.read(lines, format="ascii.ecsv")
-    return _read_delimited(lines)
+    if text[:_HEAD].lstrip().startswith("# %ECSV"):
+        return Table.read(text.split("\n"), format="ascii.ecsv")
+    return _read_delimited(text)
 
 
-def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _is_comment(line: str) -> bool:
+    return line.startswith("#") and not line.startswith(_EXCEL_ERRORS)
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The line number and the cells of each row that holds something."""
-    uncommented = ("" if line.startswith("#") else line for line in lines)
+    uncommented = ("" if _is_comment(line) else line for line in lines)
     if separator == " ":
         uncommented = (line.strip() for line in uncommented)
     reader = csv.reader(uncommented, delimiter=separator, skipinitialspace=True)
@@ -47,9 +59,9 @@ def _records(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]
             yield reader.line_num, cells
 
 
-def _separator(lines: list[str]) -> tuple[str, int]:
+def _separator(lines: list[str], candidates: str) -> tuple[str, int]:
     """The first separator that gives most rows the same number of cells, and that number."""
-    for separator in _SEPARATORS:
+    for separator in candidates:
         counts = Counter(len(cells) for _, cells in islice(_records(lines, separator), 200))
         if not counts:
             raise ValueError("it is empty")
@@ -76,33 +88,79 @@ def _header(lines: list[str], separator: str, n_cells: int) -> tuple[list[str], 
     return names, skip
 
 
-def _check_rows(lines: list[str], separator: str, n_cells: int, skip: int) -> list[str]:
-    """The data lines. A row with too few or too many cells would put values in the wrong column."""
+def _tidied(text: str, separator: str, n_cells: int, skip: int) -> str:
+    """The data rows, each with ``n_cells`` cells. Any other number would shift values."""
     kept: list[str] = []
-    for number, cells in _records(lines, separator):
+    for number, cells in _records(text.split("\n"), separator):
         if number > skip:
             if len(cells) < n_cells or "".join(cells[n_cells:]).strip():
                 raise ValueError(f"line {number} has {len(cells)} values, the header {n_cells}")
-            kept.append("\x1f".join(cells[:n_cells]).replace("\n", " "))
-    return kept
+            kept.append("\x1f".join(cells[:n_cells]))
+    return "\n".join(kept)
 
 
-def _numbers(column: pd.Series, name: str) -> pd.Series:
-    """A column of text as numbers, if stray spaces or decimal commas were all that hid them."""
-    cells = column.str.strip().str.replace("\N{MINUS SIGN}", "-").replace(_MISSING, None)
-    given = cells.dropna()
-    if not given.str.fullmatch(r"(?i)[-+]?(\d*[.,]?\d*(e[-+]?\d+)?|nan|inf)").all():
+def _split(rows: str, separator: str, n_cells: int) -> list[pa.ChunkedArray]:
+    """The cells of each column, less the rows that hold nothing."""
+    names = [str(index) for index in range(n_cells)]
+    table = arrow_csv.read_csv(
+        pa.BufferReader((rows + "\n").encode()),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=_HEAD),
+        arrow_csv.ParseOptions(delimiter=separator, quote_char=False),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    filled = np.any([pc.binary_length(column).to_numpy() for column in columns], axis=0)
+    return columns if filled.all() else [column.filter(filled) for column in columns]
+
+
+def _cells(text: str, separator: str, n_cells: int, skip: int) -> list[pa.ChunkedArray]:
+    rows = "".join(text.split("\n", skip)[skip:])
+    if separator != " " and '"' not in rows and "#" not in rows:
+        with suppress(pa.ArrowInvalid):
+            return _split(rows, separator, n_cells)
+    return _split(_tidied(text, separator, n_cells, skip), "\x1f", n_cells)
+
+
+def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    for kind in (pa.int64(), pa.uint64(), pa.float64(), pa.bool_()):
+        with suppress(pa.ArrowInvalid):
+            cells[:100].cast(kind)  # a cast that fails takes long
+            return cells.cast(kind)
+    return None
+
+
+def _typed(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """The cells as numbers if they all are, with a decimal point or a decimal comma."""
+    given = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+    if given.null_count == len(given):
+        return given.cast(pa.float64())
+    if (typed := _cast(given)) is not None:
+        return typed
+    given = pc.replace_substring(given, "\N{MINUS SIGN}", "-")
+    if (typed := _cast(pc.replace_substring(given, ",", "."))) is None:
         return cells
-    commas = given[given.str.contains(",")]
+    commas = given.filter(pc.match_substring(given, ","))
     if len(commas) and (
-        given.str.contains(".", regex=False).any()
-        or commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
+        pc.any(pc.match_substring(given, ".")).as_py()
+        or pc.all(pc.match_substring_regex(commas, r"^[-+]?[1-9]\d{0,2},\d{3}$")).as_py()
     ):
         raise ValueError(
-            f"the comma in {commas.iloc[0]!r}, column {name!r}, may mark decimals or thousands. "
+            f"the comma in {commas[0].as_py()!r}, column {name!r}, may mark decimals or thousands. "
             "Write the numbers with a decimal point and no other mark."
         )
-    return pd.to_numeric(cells.str.replace(",", "."), dtype_backend="numpy_nullable")
+    return typed
+
+
+def _column(cells: pa.ChunkedArray, unit: u.UnitBase | None) -> Column:
+    if pa.types.is_string(cells.type):
+        return Column(cells.to_numpy().astype(str), unit=unit, copy=False)
+    data = np.array(cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy())
+    if not cells.null_count:
+        return Column(data, unit=unit, copy=False)
+    mask = cells.is_null().to_numpy()
+    return MaskedColumn(
+        np.where(mask, np.nan, data) if data.dtype == float else data, mask=mask, unit=unit
+    )
 
 
 def _split_unit(name: str) -> tuple[str, u.UnitBase | None]:
@@ -115,33 +173,18 @@ def _split_unit(name: str) -> tuple[str, u.UnitBase | None]:
     return name, None
 
 
-def _read_delimited(lines: list[str]) -> Table:
-    if hint := re.fullmatch(r"sep=(.)", lines[0]):  # Excel's
-        lines = ["", *lines[1:]]
-    separator, n_cells = _separator(lines)
-    names, skip = _header(lines, hint[1] if hint else separator, n_cells)
-    while len(names) > 1 and not names[-1]:
-        names.pop()
-    rows = _check_rows(lines, separator, len(names), skip)
-    frame = pd.read_csv(
-        io.StringIO("\n".join(rows)),
-        sep="\x1f",
-        names=range(len(names)),
-        quoting=csv.QUOTE_NONE,
-        na_values=_MISSING,
-        float_precision="round_trip",
-        dtype_backend="numpy_nullable",
-        low_memory=False,
-    )
-    units = {}
-    for index, heading in enumerate(names):
-        name, unit = _split_unit(heading or f"index{index or ''}")
-        if name in units:
+def _read_delimited(text: str) -> Table:
+    head = text[:_HEAD].split("\n")
+    if hint := re.fullmatch(r"sep=(.)", head[0]):  # Excel's
+        head[0] = ""
+    separator, n_cells = _separator(head, hint[1] if hint else _SEPARATORS)
+    headings, skip = _header(head, separator, n_cells)
+    while len(headings) > 1 and not headings[-1]:
+        headings.pop()
+    columns = {}
+    for index, cells in enumerate(_cells(text, separator, len(headings), skip)):
+        name, unit = _split_unit(headings[index] or f"index{index or ''}")
+        if name in columns:
             raise ValueError(f"two columns are named {name!r}")
-        units[name] = unit
-        if frame[index].isna().all():
-            frame[index] = frame[index].astype("float64")
-        elif pd.api.types.is_string_dtype(frame[index]):
-            frame[index] = _numbers(frame[index], name)
-    frame.columns = list(units)
-    return Table.from_pandas(frame, units={k: unit for k, unit in units.items() if unit})
+        columns[name] = _column(_typed(cells, name), unit)
+    return Table(columns, copy=False)

@@ -25,7 +25,7 @@ Predicted = tuple[Table, list[str]]
 
 def _fits_table(table: Table) -> tuple[fits.Header, memoryview]:
     """The header and the data that astropy writes for ``table``."""
-    table = Table(table, copy=False)
+    table = Table(table, copy=False, names=[ascii(name)[1:-1] for name in table.colnames])
     for name, column in table.columns.items():
         if not isinstance(column, Time) and column.info.dtype.kind == "M":
             table[name] = Time(np.asarray(column), scale="utc")
@@ -155,6 +155,23 @@ def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: 
         ours["version"] = np.int64(DL2_VERSION)
         ours["models"] = json.dumps(json.loads(getattr(ours, "models", "[]")) + models)
         _mark_as_new_product(h5.root._v_attrs)
+    _check_written(path, new, len(file))
+
+
+def _check_written(path: Path, nodes: Iterable[str], n_events: int) -> None:
+    """PyTables says nothing when a write fails, so read the new tables back."""
+    import tables
+
+    try:
+        with tables.open_file(path) as h5:
+            rows = {
+                sum(len(node.read(at, at + 100_000)) for at in range(0, node.nrows, 100_000))
+                for node in map(h5.get_node, nodes)
+            }
+    except (tables.HDF5ExtError, tables.NodeError, tables.NoSuchNodeError, OSError):
+        rows = set()
+    if rows != {n_events}:
+        raise OSError(f"{path.name} could not be written in full. Is the disk full?")
 
 
 def _mark_as_new_product(attrs: Any) -> None:

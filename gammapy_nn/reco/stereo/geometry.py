@@ -14,6 +14,9 @@ from .images import Images
 #: How much better an image's centre is known across the image than along it, in variance.
 _ANISOTROPY = 16.0
 _HEIGHTS = (500.0, 50_000.0)  # metres above the telescopes, between which a maximum is sought
+#: Where the images show little parallax, the maximum is taken to lie at the usual height. That guess
+#: counts as much as a measurement over this baseline. Both are in metres.
+_USUAL_HEIGHT, _PRIOR_BASELINE = 8500.0, 60.0
 _REFRACTIVITY, _SCALE_HEIGHT = 2.9e-4, 7100.0  # n - 1 at sea level; metres
 
 
@@ -119,8 +122,10 @@ class Geometry:
         baseline = place - mean_place[images.event]
         lever = weigh(baseline).conj()
         parallax = -images.mean((lever * (angle - mean_angle[images.event])).real, weights)
-        inverse = parallax / (images.mean((lever * baseline).real, weights) + 1e-9)
-        cos_zenith = self.direction[:, 2]
+        cos_zenith, prior = self.direction[:, 2], _PRIOR_BASELINE**2 / images.count
+        inverse = (parallax + prior * cos_zenith / _USUAL_HEIGHT) / (
+            images.mean((lever * baseline).real, weights) + prior
+        )
         distance = 1 / np.clip(inverse, cos_zenith / _HEIGHTS[1], cos_zenith / _HEIGHTS[0])
         return mean_place + distance * mean_angle, distance
 
