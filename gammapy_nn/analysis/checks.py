@@ -148,7 +148,9 @@ def _check_call(cls: type, parameters: dict, taken: tuple[str, ...]) -> None:
     if cls is not ExcessMapEstimator:
         for name in np.atleast_1d(parameters.get("selection_optional") or []).tolist():
             if name not in OPTIONAL_QUANTITIES:
-                raise ValueError(f"unknown quantity {name!r} ({suggest(name, OPTIONAL_QUANTITIES)})")
+                raise ValueError(
+                    f"unknown quantity {name!r} ({suggest(name, OPTIONAL_QUANTITIES)})"
+                )
 
 
 def _check_circle(circle: Any, needs: tuple[str, ...], required: bool = False) -> None:

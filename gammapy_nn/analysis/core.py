@@ -9,6 +9,7 @@ from astropy.table import Table
 from gammapy.analysis import Analysis, AnalysisConfig
 from gammapy.analysis.config import SpatialCircleConfig
 from gammapy.datasets import Datasets, MapDataset
+from gammapy.estimators import FluxMaps, FluxPoints
 from gammapy.makers import Maker
 from gammapy.maps import Map, MapAxis, RegionGeom
 from gammapy.modeling.models import FoVBackgroundModel, Models
@@ -16,10 +17,9 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 import gammapy_nn
 
 from .backgrounds import make_maker
-from .checks import check_selection, check_settings, section
+from .checks import check_map, check_selection, check_settings, section
 from .comparison import BackgroundComparison, compare_backgrounds
-from .comparison_setup import comparison_arguments
-from .config import NNAnalysisConfig, SeparationConfig
+from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
 from .masks import read_exclusion, sky_region
 from .reduction import Reduction, Stack, offline
 from .runs import reduce_runs
@@ -62,6 +62,8 @@ class NNAnalysis(Analysis):
         self.progress = progress
         self.runs: Table | None = None
         self.background_maker: Maker | None = None
+        self.excess_map: FluxMaps | None = None
+        self.light_curve: FluxPoints | None = None
         self.separation: SeparationResult | None = None
         self.comparison: BackgroundComparison | None = None
 
@@ -112,6 +114,8 @@ class NNAnalysis(Analysis):
                     )
         if self.config.separation is not None:
             self._create_estimator()
+        if self.config.compare is not None:
+            self._comparison_arguments()
 
     def get_datasets(self) -> None:
         """Reduce the runs, on ``general.n_jobs`` workers.
@@ -120,7 +124,7 @@ class NNAnalysis(Analysis):
         the settings and the files are the same.
         """
         self.check()
-        self.datasets = self._reduce(self._create_background_maker(), self.config.datasets.stack)
+        self.datasets, self.runs, self.background_maker = self._reduce(self.config.datasets.stack)
 
     def get_excess_map(self) -> None:
         """Make the excess map over the current model. Several datasets are stacked for it."""
@@ -139,8 +143,7 @@ class NNAnalysis(Analysis):
         sky = [m.copy(name=m.name) for m in self.models if not isinstance(m, FoVBackgroundModel)]
         for model in sky:
             model.datasets_names = None
-        runs = self._reduce(self._create_background_maker(), stack=False)
-        with self._using(runs):
+        with self._using(self._reduce(stack=False)[0]):
             self.set_models(Models(sky))
             super().get_light_curve()
 
@@ -149,19 +152,51 @@ class NNAnalysis(Analysis):
         estimator = self._create_estimator()
         if not self.datasets:
             raise RuntimeError("There are no datasets: call get_datasets() first.")
-        self.progress("Separating source and background")
         self.separation = estimator.run(self.datasets)
         return self.separation
 
     def get_comparison(self, models: Models | None = None) -> BackgroundComparison:
         """Run ours and the stock methods on the selected runs: see `compare_backgrounds`."""
         self.check()
-        self.comparison = compare_backgrounds(
-            self.observations, models=models, progress=self.progress, **comparison_arguments(self)
-        )
+        arguments = self._comparison_arguments()
+        self.comparison = compare_backgrounds(self.observations, models=models, **arguments)
         return self.comparison
 
-    def _reduce(self, maker: Maker | None, stack: bool) -> Datasets:
+    def _comparison_arguments(self) -> dict[str, Any]:
+        config, datasets = self.config, self.config.datasets
+        settings, background = config.compare or CompareConfig(), datasets.background
+        check_map(config)
+        wcs, circle = datasets.geom.wcs.model_copy(), datasets.on_region
+        if wcs.skydir.lon is None and circle.lon is not None:
+            wcs.skydir = {"frame": circle.frame or "icrs", "lon": circle.lon, "lat": circle.lat}
+        geom = self._create_wcs_geometry(wcs, [self._make_energy_axis(datasets.geom.axes.energy)])
+        with section("compare.exclusion"):
+            exclusion = read_exclusion(settings.exclusion or background.exclusion)
+        # The parameters of the configured method hold for it here too.
+        parameters = {background.method: background.parameters} if background.method else {}
+        return {
+            "geom": geom,
+            "on_region": None if circle.lon is None else sky_region(circle),
+            "exclusion_mask": exclusion,
+            "source": config.flux_points.source,
+            "methods": settings.methods,
+            "parameters": parameters | settings.parameters,
+            "safe_mask_maker": self._create_safe_mask_maker(),
+            "energy_axis_true": self._make_energy_axis(
+                datasets.geom.axes.energy_true, "energy_true"
+            ),
+            "offset_max": datasets.geom.selection.offset_max,
+            "binsz_irf": wcs.binsize_irf,
+            "fit_range": (config.fit.fit_range.min, config.fit.fit_range.max),
+            "containment_correction": datasets.containment_correction,
+            "correlation_radius": config.excess_map.correlation_radius,
+            "n_jobs": config.general.n_jobs,
+            "parallel_backend": config.general.parallel_backend,
+            "progress": self.progress,
+        }
+
+    def _reduce(self, stack: bool) -> tuple[Datasets, Table, Maker | None]:
+        maker = self._create_background_maker()
         reduction = Reduction(
             self._create_reference_dataset(),
             self._create_dataset_maker(),
@@ -172,10 +207,7 @@ class NNAnalysis(Analysis):
         if stack:
             is_map = self.config.datasets.type == "3d"
             total = Stack(self._create_reference_dataset(name="stacked") if is_map else None)
-        datasets, self.runs, self.background_maker = reduce_runs(
-            self.observations, reduction, maker, total, self.config, self.progress
-        )
-        return datasets
+        return reduce_runs(self.observations, reduction, maker, total, self.config, self.progress)
 
     @contextmanager
     def _using(self, datasets: Datasets) -> Iterator[None]:

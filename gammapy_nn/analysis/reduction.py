@@ -1,5 +1,6 @@
 """From one observation to its dataset, and from many to their stack."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,9 +75,15 @@ class Reduction:
         self, dataset: MapDataset, observation: Observation, background_maker: Maker | None
     ) -> MapDataset | None:
         """``dataset`` with its background; None if a spectrum has no OFF counts."""
+        is_spectrum = dataset.counts.geom.is_region
+        if is_spectrum and getattr(background_maker, "tag", None) == "NNBackgroundMaker":
+            # Ours fits the safe energies alone. "bkg-peak" has to wait for the background.
+            early = copy.copy(self.safe_mask_maker)
+            early.methods = early.methods - {"bkg-peak"}
+            dataset = early.run(dataset, observation)
         if background_maker is not None:
             dataset = background_maker.run(dataset=dataset, observation=observation)
-        if not dataset.counts.geom.is_region:
+        if not is_spectrum:
             return dataset
         if background_maker is not None and dataset.counts_off is None:
             return None

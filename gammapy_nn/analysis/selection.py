@@ -74,7 +74,9 @@ def select_ids(store: DataStore, settings: ObservationsConfig) -> list[int]:
     if cone.lon is None:
         return ids
     if table is None:
-        raise ValueError(f"observations.obs_cone needs an observation index in {settings.datastore}")
+        raise ValueError(
+            f"observations.obs_cone needs an observation index in {settings.datastore}"
+        )
     circle = {"type": "sky_circle", "border": "0 deg", **dict(cone)}
     near = set(table.select_observations(circle)["OBS_ID"].tolist())
     return [obs_id for obs_id in ids if obs_id in near]

@@ -1,0 +1,165 @@
+"""From a configuration to a folder of results: what ``gammapy-nn run`` and ``compare`` do."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gammapy.analysis import AnalysisConfig
+from gammapy.modeling.models import Models, SkyModel
+
+from ..utils.config import read_yaml
+from ..utils.files import PathLike, expand
+from .checks import section
+from .config import CompareConfig, NNAnalysisConfig
+from .core import NNAnalysis
+from .measure import source_name
+from .outputs import CACHE, REPORT, Outputs
+from .plots import safe_range
+from .reduction import offline
+from .report import Report
+
+log = logging.getLogger(__name__)
+
+POINTS_PER_DECADE = 3
+
+
+@offline()
+def run_workflow(
+    config: PathLike | dict | AnalysisConfig,
+    compare: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[str], Any] = log.info,
+) -> NNAnalysis:
+    """Run every step that a configuration asks for, and write the results to ``general.outdir``.
+
+    Parameters
+    ----------
+    config : path, dict or `NNAnalysisConfig`
+        It is not changed.
+    compare : bool, optional
+        Also run the stock background methods. Default is False.
+    overwrite : bool, optional
+        Replace the results of an earlier job. Default is False.
+    progress : callable, optional
+        Is given a line of text at each step and run. By default they are logged.
+
+    Returns
+    -------
+    analysis : `NNAnalysis`
+        With the results as its attributes.
+    """
+    if not isinstance(config, dict | AnalysisConfig):
+        config = NNAnalysisConfig.read(config)
+    analysis = NNAnalysis(config, progress)
+    settings = analysis.config = analysis.config.model_copy(deep=True)
+    outputs = Outputs(settings, overwrite)
+    if compare and settings.compare is None:
+        settings.compare = CompareConfig()
+    models = _read_models(settings)
+    analysis.get_observations()
+    analysis.check()
+    analysis._create_background_maker()
+    report = Report(settings)
+    settings.general.cache_dir = settings.general.cache_dir or outputs.folder / CACHE
+    outputs.prepare(expand(settings.general.cache_dir))
+
+    def note(text: str) -> None:
+        progress(text)
+        report.notes.append(text)
+
+    analysis.get_datasets()
+    report.add_datasets(analysis)
+    if settings.datasets.background.method is None:
+        note("No datasets.background.method is set, so the background is not fitted to the data.")
+    if settings.datasets.type == "3d":
+        with _step(analysis, "Making the excess map"):
+            analysis.get_excess_map()
+    if settings.separation is not None:
+        with _step(analysis, "Separating source and background"):
+            analysis.get_separation()
+    if models is None:
+        note("No general.models_file is set, so the fit and the flux points are skipped.")
+    else:
+        _fit(analysis, models.copy(), note)
+    if compare:
+        with _step(analysis, "Comparing the background methods"):
+            progress(str(analysis.get_comparison(models)))
+    with _step(analysis, f"Writing the results to {outputs.folder}"):
+        outputs.write(analysis, report)
+    if analysis.fit_result is not None and not analysis.fit_result.success:
+        raise RuntimeError(
+            f"The fit did not converge. Check the starting values in {settings.general.models_file}"
+            f". The datasets and {outputs.folder / REPORT} are written."
+        )
+    progress(f"Report: {outputs.folder / REPORT}")
+    return analysis
+
+
+@contextmanager
+def _step(analysis: NNAnalysis, doing: str) -> Iterator[None]:
+    analysis.progress(doing)
+    try:
+        yield
+    except Exception as error:
+        raise RuntimeError(f"{doing} failed: {error or type(error).__name__}") from error
+
+
+def _read_models(config: NNAnalysisConfig) -> Models | None:
+    """The models to fit. The sections that name a source are pointed at it."""
+    if config.general.models_file is None:
+        return None
+    path = expand(config.general.models_file).absolute()
+    with section("general.models_file"):
+        if "components" not in read_yaml(path):
+            raise ValueError(f"{path} has no 'components', so it is no file of gammapy models")
+        try:
+            models = Models.read(path)
+        except Exception as error:  # gammapy checks nothing, so any error can come
+            raise ValueError(f"cannot read {path}: {type(error).__name__}: {error}") from error
+    # gammapy strips the folder from templates that lie beside the file, and would write them anew.
+    for part in (part for model in models for part in getattr(model, "_models", [model])):
+        if getattr(part, "filename", None) and (path.parent / part.filename).is_file():
+            part.filename = str(path.parent / part.filename)
+    for key in ["flux_points"] + ["light_curve"] * _wants_light_curve(config):
+        with section(f"{key}.source"):
+            getattr(config, key).source = source_name(models, getattr(config, key).source)
+    for model in models:
+        if isinstance(model, SkyModel) and config.datasets.type == "3d" and not model.spatial_model:
+            raise ValueError(f"{path}: a 3d fit needs a spatial model for {model.name!r}.")
+    return models
+
+
+def _wants_light_curve(config: NNAnalysisConfig) -> bool:
+    return config.light_curve.energy_edges.nbins is not None
+
+
+def _fit(analysis: NNAnalysis, models: Models, note: Callable[[str], None]) -> None:
+    config = analysis.config
+    with _step(analysis, "Fitting the models"):
+        for model in models:
+            if config.datasets.type == "1d" and getattr(model, "spatial_model", None):
+                model.spatial_model.freeze()  # a spectrum says nothing about them
+        models.extend([m for m in analysis.datasets.models if m.name not in models.names])
+        analysis.set_models(models, extend=False)
+        if config.flux_points.source not in analysis.models.names:
+            raise ValueError(
+                f"the datasets_names of {config.flux_points.source!r} match no dataset. They are "
+                f"named like {analysis.datasets.names[0]!r}"
+            )
+        analysis.run_fit()
+    if not analysis.fit_result.success:
+        note("The fit did not converge. Its values and errors mean nothing.")
+        return
+    if config.flux_points.energy.nbins is None:
+        low, high = safe_range(analysis.datasets)
+        n_points = math.ceil(POINTS_PER_DECADE * math.log10((high / low).to_value("")) - 1e-6)
+        centres = analysis.datasets[0].counts.geom.axes["energy"].center
+        n_bins = int(((low < centres) & (centres < high)).sum())
+        config.flux_points.energy = {"min": low, "max": high, "nbins": min(n_points, n_bins)}
+    with _step(analysis, "Estimating the flux points"):
+        analysis.get_flux_points()
+    if _wants_light_curve(config):
+        with _step(analysis, "Estimating the light curve"):
+            analysis.get_light_curve()

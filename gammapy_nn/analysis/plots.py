@@ -1,0 +1,124 @@
+"""Figures of an analysis, and of the comparison of methods."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+from gammapy.datasets import MapDataset
+from gammapy.estimators import FluxPoints
+from gammapy.maps import Map
+from gammapy.modeling.models import SkyModel
+from matplotlib.axes import Axes
+from matplotlib.colors import SymLogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from regions import SkyRegion
+from scipy.stats import norm
+
+from .parameters import METHODS
+from .reduction import background_of
+
+SED_UNIT = u.Unit("erg cm-2 s-1")
+
+
+def plot_significance_maps(images: dict[str, Map], region: SkyRegion | None = None) -> Figure:
+    """Images side by side. The colours are linear up to 5 sigma, and logarithmic beyond."""
+    if not images:
+        raise ValueError("There is no significance map to show: no method ran on maps.")
+    columns = min(len(images), 2 if len(images) == 4 else 3)
+    rows = -(-len(images) // columns)
+    figure = plt.figure(figsize=(4.6 * columns + 1, 4.1 * rows), layout="constrained")
+    peak = max(np.nan_to_num(image.data, posinf=0).max() for image in images.values())
+    scale = SymLogNorm(5, linscale=2, vmin=-max(peak, 5), vmax=max(peak, 5))
+    for i, (title, image) in enumerate(images.items(), 1):
+        ax = figure.add_subplot(rows, columns, i, projection=image.geom.wcs)
+        image.plot(ax=ax, cmap="RdBu_r", norm=scale)
+        ax.set(title=title, facecolor="0.85")
+        if region is not None:
+            region.to_pixel(image.geom.wcs).plot(ax=ax, edgecolor="black", linewidth=0.8)
+    ticks = [t for t in (-5, -3, 0, 3, 5, 10, 20, 50, 100) if t <= scale.vmax]
+    figure.colorbar(
+        ax.images[0], ax=figure.axes, label="Significance", shrink=0.8, ticks=ticks, format="%g"
+    )
+    return figure
+
+
+def plot_distributions(images: dict[str, Map], mask: Map | None, ax: Axes | None = None) -> Axes:
+    """Histograms of significance where ``mask`` is True."""
+    ax = ax or plt.gca()
+    edges, least = np.linspace(-6, 8, 57), 1e-3
+    for name, image in images.items():
+        values = image.data[np.isfinite(image.data) & (True if mask is None else mask.data)]
+        if values.size:
+            density = np.histogram(values, edges)[0] / values.size / np.diff(edges)
+            label = f"{name}: mean {values.mean():.2f}, width {values.std():.2f}"
+            ax.stairs(density, edges, label=label, color=_colour(name))
+            least = min(least, 2 / values.size)
+    ax.plot(edges, norm.pdf(edges), "k--", linewidth=1, label="standard normal")
+    ax.set(yscale="log", ylim=(least, 30), xlabel="Significance", ylabel="Density of pixels")
+    ax.legend(fontsize="small", loc="upper right")
+    return ax
+
+
+def plot_spectra(
+    models: dict[str, SkyModel], datasets: dict[str, MapDataset], ax: Axes | None = None
+) -> Axes:
+    """Each model over the safe energies of its dataset."""
+    if not models:
+        raise ValueError("There is no spectrum to show: no method gave a fit.")
+    ax = ax or plt.gca()
+    for name, model in models.items():
+        plot_model(model, safe_range([datasets[name]]), ax, name)
+    ax.legend()
+    return ax
+
+
+def plot_model(model: SkyModel, bounds: u.Quantity, ax: Axes, label: str) -> None:
+    """A spectrum with its 1 sigma band."""
+    ax.yaxis.set_units(SED_UNIT)
+    style = {"energy_bounds": bounds, "ax": ax, "sed_type": "e2dnde"}
+    model.spectral_model.plot(**style, label=label, color=_colour(label))
+    if any(parameter.error for parameter in model.spectral_model.parameters):
+        model.spectral_model.plot_error(**style, facecolor=_colour(label), alpha=0.15)
+
+
+def plot_flux_points(points: FluxPoints, model: SkyModel, ax: Axes) -> None:
+    """Flux points and upper limits, over the fitted model."""
+    plot_model(model, points.energy_axis.bounds, ax, "fitted model")
+    points.plot(ax=ax, sed_type="e2dnde", color="black", label="flux points")
+    ax.legend()
+
+
+def plot_counts(datasets: list[MapDataset], ax: Axes) -> None:
+    """Counts and background against energy, summed over the safe bins."""
+    axis = datasets[0].counts.geom.axes["energy"]
+    counts = sum((d.counts.data * d.mask_safe.data).sum((1, 2)) for d in datasets)
+    ax.errorbar(axis.center.value, counts, np.sqrt(counts), fmt="k.", label="counts")
+    if background_of(datasets[0]) is not None:
+        summed = sum(np.nansum(background_of(d) * d.mask_safe.data, (1, 2)) for d in datasets)
+        ax.stairs(summed, axis.edges.value, baseline=None, label="background")
+    ax.set(xscale="log", yscale="log", xlabel=f"Energy [{axis.unit}]", ylabel="Counts per bin")
+    ax.legend()
+
+
+def plot_runs(runs: Table, ax: Axes) -> None:
+    """The rate of counts and of background in each run that is used."""
+    place, used = np.flatnonzero(runs["used"]) + 1, runs[runs["used"]]
+    ontime = np.array(used["ontime"])
+    counts = np.array(used["counts"])
+    ax.errorbar(place, counts / ontime, np.sqrt(counts) / ontime, fmt="k.", label="counts")
+    if "background" in runs.colnames:
+        ax.plot(place, np.array(used["background"]) / ontime, "_", ms=12, label="background")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="Run, in the table's order", ylabel="Rate in safe bins [1/min]", ylim=(0, None))
+    ax.legend()
+
+
+def safe_range(datasets: list[MapDataset]) -> u.Quantity:
+    """The lowest and highest energy that any of ``datasets`` fits."""
+    planes = np.flatnonzero(np.any([d.mask.data.any((1, 2)) for d in datasets], axis=0))
+    return datasets[0].counts.geom.axes["energy"].edges[[planes[0], planes[-1] + 1]]
+
+
+def _colour(name: str) -> str:
+    return f"C{METHODS.index(name) if name in METHODS else 0}"

@@ -1,0 +1,236 @@
+"""The one-page report of a job. Its figures are inside it, and it loads nothing."""
+
+import base64
+import io
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import matplotlib.pyplot as plt
+import numpy as np
+from astropy.table import Table
+from gammapy.maps import Map
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .. import __version__
+from . import plots
+from .config import NNAnalysisConfig
+from .core import NNAnalysis
+from .masks import sky_region
+from .measure import region_statistics
+from .reduction import background_of
+
+PACKAGES = ("gammapy", "astropy", "regions", "numpy", "scipy", "torch")
+
+
+@dataclass
+class Section:
+    """A heading, with text, figures as (caption, PNG in base 64) and tables under it."""
+
+    title: str
+    text: str = ""
+    verbatim: str = ""
+    figures: list[tuple[str, str]] = field(default_factory=list)
+    tables: list[dict[str, list]] = field(default_factory=list)
+
+    def add_figure(self, caption: str, figure: Figure) -> None:
+        """Take in ``figure``, and close it."""
+        stream = io.BytesIO()
+        figure.savefig(stream, format="png", dpi=90)
+        plt.close(figure)
+        self.figures.append((caption, base64.b64encode(stream.getvalue()).decode()))
+
+    def add_plot(self, caption: str, draw: Callable[[Axes], Any]) -> None:
+        """Take in what ``draw`` puts on new axes."""
+        figure, ax = plt.subplots(figsize=(5.8, 4.1), layout="constrained")
+        draw(ax)
+        self.add_figure(caption, figure)
+
+    def add_table(self, table: Table) -> None:
+        """Take in ``table`` as text."""
+        columns = list(table.itercols())
+        heads = [(c.name, str(c.unit or ""), c.dtype.kind in "iuf") for c in columns]
+        rows = [[_cell(c[i], c.info.format) for c in columns] for i in range(len(table))]
+        self.tables.append({"heads": heads, "rows": rows})
+
+
+class Report:
+    """Gathers the page as a job goes on. ``notes`` are shown at its top."""
+
+    def __init__(self, config: NNAnalysisConfig) -> None:
+        self.config_text = config.to_yaml()
+        self.notes: list[str] = []
+        self._overview = Section("Data and background")
+
+    def add_datasets(self, analysis: NNAnalysis) -> None:
+        """Show the datasets as they are before a fit rescales their background."""
+        datasets, runs = analysis.datasets, analysis.runs
+        assert runs is not None
+        used = runs[runs["used"]]
+        if len(used) < len(runs):
+            self.notes.append(
+                f"{len(runs) - len(used)} of {len(runs)} runs are not used. The table of runs "
+                "says why."
+            )
+        row = {"runs": len(used), "ontime": used["ontime"].sum() / 60}
+        if analysis.config.datasets.type == "1d" and background_of(datasets[0]) is not None:
+            total = datasets[0] if len(datasets) == 1 else datasets.stack_reduce()
+            row |= region_statistics(total)
+        else:
+            row |= {k: float(used[k].sum()) for k in ("counts", "background") if k in used.colnames}
+        table = Table([row])
+        table["ontime"].unit = "h"
+        for name in {"counts", "background", "excess", "significance"} & set(row):
+            table[name].format = ".0f" if name == "counts" else ".1f"
+        self._overview.add_table(table)
+        self._overview.add_plot(
+            "Counts and background in the safe bins.", lambda ax: plots.plot_counts(datasets, ax)
+        )
+
+    def render(self, analysis: NNAnalysis, files: dict[str, str]) -> str:
+        """The page, with the results of ``analysis`` and a list of the ``files`` written."""
+        config, overview = analysis.config, self._overview
+        if analysis.excess_map is not None:
+            circle = config.datasets.on_region
+            region = None if circle.lon is None or circle.radius is None else sky_region(circle)
+            overview.add_figure(
+                f"Significance within {config.excess_map.correlation_radius.deg:g} deg of each "
+                "pixel. The background is taken as exact, and no trials are allowed for.",
+                plots.plot_significance_maps(_images(analysis.excess_map.sqrt_ts), region),
+            )
+        parts = (_fit, _light_curve, _separation, _comparison, _runs)
+        sections = [overview, *filter(None, (part(analysis) for part in parts))]
+        sections.append(Section("Files"))
+        sections[-1].add_table(Table({"file": list(files), "content": list(files.values())}))
+        sections += [_provenance(analysis), Section("Configuration", verbatim=self.config_text)]
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "templates"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        return environment.get_template("report.html").render(
+            title=_title(analysis), config=config, notes=self.notes, sections=sections
+        )
+
+
+def _title(analysis: NNAnalysis) -> str:
+    target = getattr(analysis.observations[0].meta, "target", None)
+    return str(getattr(target, "name", None) or "Analysis")
+
+
+def _images(cube: Map) -> dict[str, Map]:
+    edges = cube.geom.axes[0].edges.to_value("TeV")
+    return {
+        f"{low:.3g} to {high:.3g} TeV": cube.get_image_by_idx((i,))
+        for i, (low, high) in enumerate(zip(edges[:-1], edges[1:], strict=True))
+    }
+
+
+def _fit(analysis: NNAnalysis) -> Section | None:
+    if (result := analysis.fit_result) is None:
+        return None
+    outcome = "converged" if result.success else "did not converge"
+    section = Section("Fit", f"The fit {outcome}, at a statistic of {result.total_stat:.2f}.")
+    table = analysis.models.to_parameters_table()
+    table = table[~table["frozen"] | [not name.endswith("-bkg") for name in table["model"]]]
+    table["value"].format, table["error"].format = ".6g", ".2g"
+    table["error"][table["frozen"]] = np.nan
+    section.add_table(table["model", "name", "value", "error", "unit", "frozen"])
+    if analysis.flux_points is not None:
+        points, model = analysis.flux_points.data, analysis.flux_points.models[0]
+        section.add_plot(
+            f"The spectrum of {model.name}, with statistical errors.",
+            lambda ax: plots.plot_flux_points(points, model, ax),
+        )
+        section.add_table(_points(points.to_table(sed_type="dnde"), "dnde"))
+    return section
+
+
+def _points(table: Table, quantity: str) -> Table:
+    names = ["e_min", "e_max", "e_ref", *(quantity + s for s in ("", "_err", "_ul")), "sqrt_ts"]
+    table = table[[name for name in ("time_min", "time_max", *names) if name in table.colnames]]
+    for column in table.itercols():
+        column.format = ".5f" if column.name.startswith("time") else ".3g"
+    return table
+
+
+def _light_curve(analysis: NNAnalysis) -> Section | None:
+    if (curve := analysis.light_curve) is None:
+        return None
+    section = Section("Light curve", "Times are MJD. A cell has a value for each energy bin.")
+    section.add_plot(
+        "Flux in each time bin.", lambda ax: curve.plot(ax=ax, sed_type="flux", axis_name="time")
+    )
+    section.add_table(_points(curve.to_table(format="lightcurve", sed_type="flux"), "flux"))
+    return section
+
+
+def _separation(analysis: NNAnalysis) -> Section | None:
+    if (result := analysis.separation) is None:
+        return None
+    section = Section("Separation", verbatim=str(result).split("\n\n", 1)[-1])
+    section.add_figure("The counts, as source and background.", result.peek())
+    if len(result.sources) > 1:
+        section.add_figure("Each source.", result.plot_sources())
+    section.add_table(result.spectra)
+    return section
+
+
+def _comparison(analysis: NNAnalysis) -> Section | None:
+    if (result := analysis.comparison) is None:
+        return None
+    section = Section(
+        "Comparison of methods",
+        "All methods get the same runs and masks, and are stacked. Maps count the pixels whose "
+        "centres lie in the ON region; spectra (nn_1d, reflected) count the region itself. The "
+        "cash statistic takes the background as exact, so it gives more significance than wstat. "
+        "The time is the CPU time of the background step.",
+    )
+    table, split = result.table, result.table.colnames.index("fit")
+    section.add_table(table[[*table.colnames[:split], "time"]])
+    section.add_table(table[["method", *table.colnames[split:-2], "note"]])
+    if result.significance:
+        section.add_figure(
+            "Significance maps, with the ON region.", result.plot_significance_maps()
+        )
+        section.add_plot("Significance away from sources.", result.plot_distributions)
+    if result.models:
+        section.add_plot("Fitted spectra, with statistical errors.", result.plot_spectra)
+    return section
+
+
+def _runs(analysis: NNAnalysis) -> Section:
+    runs = analysis.runs
+    assert runs is not None
+    section = Section("Runs")
+    section.add_plot("Rates, before any fit of sky models.", lambda ax: plots.plot_runs(runs, ax))
+    section.add_table(runs[[name for name in runs.colnames if name != "obs_id"]])
+    return section
+
+
+def _provenance(analysis: NNAnalysis) -> Section:
+    facts = {"gammapy_nn": __version__} | {name: version(name) for name in PACKAGES}
+    facts["Python"] = platform.python_version()
+    facts["background seed"] = str(getattr(analysis.background_maker, "random_state", "none used"))
+    if analysis.separation is not None:
+        facts["separation seed"] = str(analysis.separation.meta["random_state"])
+    facts["made"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    section = Section("Versions and seed")
+    section.add_table(Table({"item": list(facts), "value": list(facts.values())}))
+    return section
+
+
+def _cell(value: Any, spec: str | None) -> str:
+    if np.ndim(value):
+        return ", ".join(_cell(item, spec) for item in value)
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating):
+        spec = spec or (".0f" if 1000 <= abs(value) < 1e9 else ".4g")
+        return format(value, spec) if np.isfinite(value) else "–"
+    return str(value)
