@@ -47,6 +47,8 @@ def is_reconstructed(events: Table) -> np.ndarray:
 
 def separation(events: Table, first: str, second: str) -> u.Quantity:
     """The angle between two of the directions "true", "reco" and "pointing"."""
-    angles = [values(events, f"{k}_{axis}", u.rad) for k in (first, second) for axis in ("az", "alt")]
+    angles = [
+        values(events, f"{k}_{axis}", u.rad) for k in (first, second) for axis in ("az", "alt")
+    ]
     with np.errstate(invalid="ignore"):
         return np.rad2deg(angular_separation(*angles)) * u.deg

@@ -191,14 +191,21 @@ def _profile(counts: np.ndarray, exposure: np.ndarray, dec: np.ndarray) -> np.nd
     centres = np.bincount(strip, (exposure * dec)[used]) / total
     binned = np.array([np.bincount(strip, plane[used]) for plane in counts])
     rate = smooth_rate(binned, np.broadcast_to(total, binned.shape), centres)
-    profile = np.exp(make_interp_spline(centres, np.log(rate), min(1, len(centres) - 1), axis=1)(dec))
+    profile = np.exp(
+        make_interp_spline(centres, np.log(rate), min(1, len(centres) - 1), axis=1)(dec)
+    )
     norm = counts.sum(axis=(1, 2)) / (profile * exposure).sum(axis=(1, 2))
     return profile * norm[:, None, None]
 
 
 def _check_coverage(counts: np.ndarray, background: np.ndarray) -> None:
-    y, x = (index * _BLOCKS // n for index, n in zip(np.indices(counts.shape), counts.shape, strict=True))
-    seen, expected = (np.bincount((y * _BLOCKS + x).ravel(), m.ravel()) for m in (counts, background))
+    y, x = (
+        index * _BLOCKS // n
+        for index, n in zip(np.indices(counts.shape), counts.shape, strict=True)
+    )
+    seen, expected = (
+        np.bincount((y * _BLOCKS + x).ravel(), m.ravel()) for m in (counts, background)
+    )
     if np.any(expected - seen > np.maximum(5 * np.sqrt(expected), 0.3 * expected)):
         raise ValueError(
             "Parts of the map hold far fewer events than the rest. The events were probably cut "

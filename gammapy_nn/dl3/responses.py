@@ -31,8 +31,9 @@ N_RADII = 132
 ZENITH_STEP = 0.05
 #: The response to a simulated point source holds within this angle of its offset.
 POINT_MARGIN = 0.1 * u.deg
-_OFFSET_STEP, _WIDEST_OFFSET_BIN = 0.5, 1.5  # deg
-_SHOWERS_PER_OFFSET_BIN = 100  # times min_showers
+_OFFSET_STEP = 0.5  # deg
+#: A ring ends once it has one of these widths in deg and that many times ``min_showers``.
+_RING_RULES = ((0, 100), (1, 15), (3, 0))
 _FAINTEST_OFFSET_BIN = 0.1  # of the best acceptance
 _SHOWERS_FOR_FINE_BINS = 20_000
 
@@ -70,7 +71,9 @@ def make_irfs(
     gammas.source_offset()
     made, faults = [], []
     for part in _zenith_bins(gammas, options):
-        zenith = ZenithRange(float(part.thrown["cos_min"].min()), float(part.thrown["cos_max"].max()))
+        zenith = ZenithRange(
+            float(part.thrown["cos_min"].min()), float(part.thrown["cos_max"].max())
+        )
         try:
             near = [_near(sample, zenith) for sample in cosmic_rays]
             made.append(IRFs(_extensions(part, cuts, near, options), cuts, zenith))
@@ -139,7 +142,7 @@ def _extensions(
         passed = background_events(hadrons, options.hadron_scale * u.s)
         radius = min(sample.view_cone for sample in hadrons)
         if gammas.view_cone > 0:
-            radius = min(radius, offsets[-1])
+            radius = min(radius, offsets[-1] + _OFFSET_STEP * u.deg)
         background = background_rate(passed[cuts.passes(passed)], radius, options.min_showers)
         hdus["bkg"] = gadf.create_background_2d_hdu(*background)
         hdus["bkg"].header["BKGSCALE"] = (options.hadron_scale, "factor on the cosmic-ray flux")
@@ -202,9 +205,11 @@ def _offset_edges(gammas: MonteCarlo, events: QTable, min_showers: int) -> u.Qua
     steps = np.arange(edges[0] + _OFFSET_STEP, cone - _OFFSET_STEP / 2 + 1e-6, _OFFSET_STEP)
     for edge in (*steps, cone):
         n_showers = np.sum((offset[first] >= edges[-1]) & (offset[first] < edge))
-        is_wide = edge - edges[-1] >= _WIDEST_OFFSET_BIN - 1e-6
-        if n_showers >= _SHOWERS_PER_OFFSET_BIN * min_showers or is_wide or edge == cone:
+        width = edge - edges[-1] + 1e-6
+        if edge == cone or any(width >= w and n_showers >= n * min_showers for w, n in _RING_RULES):
             edges.append(edge)
+    if edges[1] - edges[0] > 1.25:
+        log.warning("With so few showers, the IRFs are averages over %.1f deg of offset", edges[1])
     weights = gammas.rates(events, lambda energy: energy**-2 * u.Unit("TeV / (m2 s sr)")).value
     acceptance = np.histogram(offset, edges, weights=weights)[0]
     acceptance /= np.diff(cone_solid_angle(edges * u.deg)).value

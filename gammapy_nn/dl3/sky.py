@@ -141,7 +141,9 @@ def to_icrs(
             # Where the same point of the sky stood at the node's time.
             angle = (node - seconds[rows]) * (2 * np.pi / SIDEREAL_DAY)
             sin, cos = angle - angle**3 / 6, 1 - angle**2 / 2 + angle**4 / 24
-            x, y, z = rotations[k].T @ [x * cos - y * sin, x * sin + y * cos, z] + shifts[k, :, None]
+            x, y, z = (
+                rotations[k].T @ [x * cos - y * sin, x * sin + y * cos, z] + shifts[k, :, None]
+            )
             ra[rows], dec[rows] = np.arctan2(y, x), np.arctan2(z, np.sqrt(x * x + y * y))
     ra[ra < 0] += 2 * np.pi
     return np.rad2deg(ra), np.rad2deg(dec)

@@ -70,10 +70,18 @@ def _stated(thrown: Mapping[str, Any]) -> QTable:
 
 def _recorded(events: Table, info: RunInfo) -> tuple[QTable, np.ndarray]:
     runs: Any = info.simulation
-    needed = [*(name for name, _ in FIELDS.values()), "obs_id", "shower_reuse", "min_alt", "max_alt"]
+    needed = [
+        *(name for name, _ in FIELDS.values()),
+        "obs_id",
+        "shower_reuse",
+        "min_alt",
+        "max_alt",
+    ]
     if missing := [name for name in needed if name not in runs.colnames]:
         raise ValueError(f"The thrown-shower information lacks {', '.join(missing)}")
-    table = QTable({k: values(runs, name, unit) * (unit or 1) for k, (name, unit) in FIELDS.items()})
+    table = QTable(
+        {k: values(runs, name, unit) * (unit or 1) for k, (name, unit) in FIELDS.items()}
+    )
     table["n_showers"] *= values(runs, "shower_reuse")
     table["cos_min"], table["cos_max"] = (
         np.sin(values(runs, name, u.rad)) for name in ("min_alt", "max_alt")

@@ -1,0 +1,262 @@
+"""Reconstruction chains compared on the same runs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.coordinates import SkyCoord
+from astropy.table import QTable, Table, vstack
+from gammapy.data import Observation
+from gammapy.maps import Map, MapAxis
+from gammapy.modeling.models import SpectralModel
+from matplotlib.figure import Figure
+from regions import CircleSkyRegion, SkyRegion
+
+from ..utils.files import PathLike, atomic_path, check_writable, expand
+from . import chains_plots
+from .chains_measure import METHODS, SHAPES, Chain
+from .reduction import offline
+from .selection import open_data_store
+
+TABLES = ("statistics", "positions", "spectra", "theta_squared", "sensitivity")
+PLOTS = ("theta_squared", "excess_maps", "spectra", "sensitivity")
+_BINS_PER_DECADE = 5
+_FLUX_UNIT = u.Unit("cm-2 s-1 TeV-1")
+
+
+@dataclass(repr=False)
+class ChainComparison:
+    """What `compare_chains` found. Each table has a column ``chain``.
+
+    Attributes
+    ----------
+    statistics : `~astropy.table.QTable`
+        For each background ``method``: ``n_on``, ``alpha_n_off``, ``excess``, Li & Ma's
+        ``significance`` and ``s_over_b``.
+    positions : `~astropy.table.QTable`
+        A Gaussian fitted to the excess: ``ra``, ``dec``, their errors as arcs, ``sigma``, and the
+        ``deviation`` from the target. NaN without a source.
+    spectra : `~astropy.table.QTable`
+        For each zenith range and ``shape``: ``amplitude``, ``index`` and ``curvature`` (gammapy's
+        alpha and beta) with their errors, ``reference``, and the fit's ``stat``.
+    theta_squared, sensitivity : `~astropy.table.QTable`
+        gammapy's tables.
+    excess_maps : dict of `~gammapy.maps.Map`
+        By chain.
+    models : list
+        The fitted spectral model of each row of ``spectra``; None where the fit failed.
+    energy_range : `~astropy.units.Quantity`
+        The reconstructed energies that were used.
+    """
+
+    statistics: QTable
+    positions: QTable
+    spectra: QTable
+    theta_squared: QTable
+    sensitivity: QTable
+    excess_maps: dict[str, Map]
+    models: list[SpectralModel | None]
+    energy_range: u.Quantity
+
+    def __str__(self) -> str:
+        tables = (self.statistics, self.positions, self.spectra)
+        return "\n\n".join("\n".join(t.pformat(max_lines=-1, max_width=-1)) for t in tables)
+
+    def plot_theta_squared(self) -> Figure:
+        """ON and OFF counts against the squared angle from the target."""
+        return chains_plots.plot_theta_squared(self.theta_squared)
+
+    def plot_excess_maps(self) -> Figure:
+        """Each chain's excess map, with the fitted position."""
+        return chains_plots.plot_excess_maps(self.excess_maps, self.positions)
+
+    def plot_spectra(self, reference: SpectralModel | None = None) -> Figure:
+        """The fitted spectra by zenith range and shape, and a ``reference`` if one is given."""
+        return chains_plots.plot_spectra(self.spectra, self.models, self.energy_range, reference)
+
+    def plot_sensitivity(self) -> Figure:
+        """The differential sensitivity."""
+        return chains_plots.plot_sensitivity(self.sensitivity)
+
+    def write(
+        self, folder: PathLike, overwrite: bool = False, reference: SpectralModel | None = None
+    ) -> None:
+        """Write the tables as ECSV, the plots as PNG, and ``excess_N.fits`` for each chain in turn."""
+        folder = expand(folder)
+        maps = {f"excess_{n}.fits": image for n, image in enumerate(self.excess_maps.values(), 1)}
+        stored = {f"{name}.ecsv": getattr(self, name) for name in TABLES} | maps
+        for name in (*stored, *(f"{name}.png" for name in PLOTS)):
+            check_writable(folder / name, overwrite)
+        for name, content in stored.items():
+            with atomic_path(folder / name, overwrite) as partial:
+                content.write(partial)
+        for name in PLOTS:
+            figure = getattr(self, f"plot_{name}")(*[reference] * (name == "spectra"))
+            with atomic_path(folder / f"{name}.png", overwrite) as partial:
+                chains_plots.save(figure, partial)
+
+
+def compare_chains(
+    chains: Mapping[str, Sequence[Observation] | PathLike],
+    target: SkyCoord,
+    on_radius: u.Quantity = 0.11 * u.deg,
+    energy_range: u.Quantity = (0.01, 1000) * u.TeV,
+    exclusion: Sequence[SkyRegion] = (),
+    zenith_edges: u.Quantity | None = None,
+    livetime: u.Quantity = 50 * u.h,
+) -> ChainComparison:
+    """Analyse a point source with each chain's version of the same wobble runs.
+
+    In each run, all chains use the energies that are safe for every one of them.
+
+    Parameters
+    ----------
+    chains : dict
+        For each chain's name, its observations or the folder of its data store.
+    target : `~astropy.coordinates.SkyCoord`
+        The source.
+    on_radius : `~astropy.units.Quantity`, optional
+        Default is 0.11 deg. A point-like chain counts within its own RAD_MAX instead. The ring
+        spans 5 to 8 such radii, and 3 are kept out of every background.
+    energy_range : `~astropy.units.Quantity`, optional
+        Limits within the safe range.
+    exclusion : list of `~regions.SkyRegion`, optional
+        Other sources in the field.
+    zenith_edges : `~astropy.units.Quantity`, optional
+        Spectra are fitted to all runs, and to those in each of these ranges.
+    livetime : `~astropy.units.Quantity`, optional
+        Of the sensitivity. Default is 50 h.
+    """
+    on_radius, target = u.Quantity(on_radius).to("deg"), target.icrs
+    if not 0 < on_radius.value <= 1:
+        raise ValueError(f"on_radius must be above 0 and at most 1 deg, not {on_radius}")
+    with offline():
+        runs = _same_runs({str(name): _observations(given) for name, given in chains.items()})
+        axis, safe = _common_energies(runs, u.Quantity(energy_range).to_value("TeV"))
+        groups = _zenith_groups(next(iter(runs.values())), zenith_edges)
+        regions = [CircleSkyRegion(target, 3 * on_radius), *exclusion]
+        parts: dict[str, list[Table]] = {name: [] for name in TABLES}
+        maps, models = {}, []
+        for name, own in runs.items():
+            cut = [_within(run, axis, bins) for run, bins in zip(own, safe, strict=True)]
+            chain = Chain(cut, safe, axis, target, on_radius, regions)
+            try:
+                tables, fitted = _measure(chain, groups, livetime)
+                maps[name] = chain.excess_map()
+            except ValueError as error:
+                raise ValueError(f"The chain {name!r}: {error}") from error
+            models += fitted
+            for kind, table in tables.items():
+                table.add_column(np.full(len(table), name), name="chain", index=0)
+                parts[kind].append(QTable(table))
+    joined = {kind: vstack(tables) for kind, tables in parts.items()}
+    for table in joined.values():
+        for column in table.itercols():
+            if column.dtype.kind == "f":
+                column.info.format = ".4f" if column.info.name in ("ra", "dec") else ".4g"
+    return ChainComparison(**joined, excess_maps=maps, models=models, energy_range=axis.bounds)
+
+
+def _observations(given: Sequence[Observation] | PathLike) -> list[Observation]:
+    if isinstance(given, str | os.PathLike):
+        given = open_data_store(given).get_observations(required_irf="all-optional")
+    return sorted(given, key=lambda run: run.obs_id)
+
+
+def _same_runs(chains: dict[str, list[Observation]]) -> dict[str, list[Observation]]:
+    ids = {run.obs_id for runs in chains.values() for run in runs}
+    if not ids:
+        raise ValueError("No chain with observations is given")
+    for name, runs in chains.items():
+        if missing := ids - {run.obs_id for run in runs}:
+            raise ValueError(f"The chain {name!r} lacks run {min(missing)}, which another has")
+        if len(runs) > len(ids):
+            raise ValueError(f"The chain {name!r} has a run twice")
+        for run in runs:
+            if not {"aeff", "edisp"} <= set(run.available_irfs) or run.pointing.fixed_icrs is None:
+                raise ValueError(
+                    f"Run {run.obs_id} of {name!r} needs a tracked pointing, an effective area and "
+                    "an energy dispersion"
+                )
+        if len({run.rad_max is None for run in runs}) > 1:
+            raise ValueError(f"The chain {name!r} mixes point-like and full-enclosure runs")
+    return chains
+
+
+def _common_energies(
+    chains: dict[str, list[Observation]], limits: np.ndarray
+) -> tuple[MapAxis, np.ndarray]:
+    """The energy axis, and for each run which of its bins are safe in all chains."""
+
+    def safe_range(run: Observation) -> list[float]:
+        aeff = run.aeff
+        low, high = aeff.axes["energy_true"].bounds.to_value("TeV")
+        return [aeff.meta.get("LO_THRES") or low, aeff.meta.get("HI_THRES") or high]
+
+    ranges = np.array([[safe_range(run) for run in runs] for runs in chains.values()])
+    low = np.maximum(ranges[..., 0].max(axis=0), limits[0])[:, None]
+    high = np.minimum(ranges[..., 1].min(axis=0), limits[1])[:, None]
+    edges = 10 ** (np.arange(-3 * _BINS_PER_DECADE, 4 * _BINS_PER_DECADE) / _BINS_PER_DECADE)
+    edges = np.unique(np.clip(edges, *limits).round(9))
+    safe = (edges[:-1] >= low * (1 - 1e-5)) & (edges[1:] <= high * (1 + 1e-5))
+    if not safe.any(axis=1).all():
+        run = next(iter(chains.values()))[safe.any(axis=1).argmin()]
+        raise ValueError(f"Run {run.obs_id} has no energy bin in range that is safe in all chains")
+    first, last = np.flatnonzero(safe.any(axis=0))[[0, -1]]
+    return MapAxis.from_energy_edges(edges[first : last + 2] * u.TeV), safe[:, first : last + 1]
+
+
+def _within(run: Observation, axis: MapAxis, safe: np.ndarray) -> Observation:
+    first, last = np.flatnonzero(safe)[[0, -1]]
+    return run.copy(in_memory=True, events=run.events.select_energy(axis.edges[[first, last + 1]]))
+
+
+def _zenith_groups(runs: list[Observation], edges: u.Quantity | None) -> list[tuple[Any, ...]]:
+    """The least and greatest zenith angle of each group, and which runs it has."""
+    zenith = u.Quantity([run.get_pointing_altaz(run.tmid).zen.to("deg") for run in runs])
+    groups = [np.ones(len(runs), dtype=bool)]
+    if edges is not None:
+        edges = u.Quantity(edges).to("deg")
+        if edges.ndim != 1 or len(edges) < 2 or np.any(np.diff(edges) <= 0):
+            raise ValueError(f"zenith_edges must be two or more rising angles, not {edges}")
+        groups += [
+            (zenith >= low) & (zenith < high) for low, high in zip(edges, edges[1:], strict=False)
+        ]
+        groups[1:] = [chosen for chosen in groups[1:] if chosen.any() and not chosen.all()]
+    return [(zenith[chosen].min(), zenith[chosen].max(), chosen) for chosen in groups]
+
+
+def spectrum_row(model: SpectralModel | None) -> dict[str, Any]:
+    """The parameters of a power law or a log-parabola, and their errors. NaN for what it lacks."""
+    found = {} if model is None else {parameter.name: parameter for parameter in model.parameters}
+    row = {"reference": found["reference"].quantity if found else np.nan * u.TeV}
+    for name, other in (("amplitude", ""), ("index", "alpha"), ("curvature", "beta")):
+        parameter, unit = (
+            found.get(name, found.get(other)),
+            _FLUX_UNIT if name == "amplitude" else 1,
+        )
+        row[name] = (np.nan if parameter is None else parameter.value) * unit
+        row[f"{name}_err"] = (np.nan if parameter is None else parameter.error) * unit
+    return row
+
+
+def _measure(
+    chain: Chain, groups: list[tuple[Any, ...]], livetime: u.Quantity
+) -> tuple[dict[str, Table], list[SpectralModel | None]]:
+    rows, models = [], []
+    for low, high, chosen in groups:
+        for shape in SHAPES:
+            model, stat = chain.spectrum(shape, chosen)
+            where = {"zenith_min": low, "zenith_max": high, "n_runs": chosen.sum(), "shape": shape}
+            rows.append(where | spectrum_row(model) | {"stat": stat})
+            models.append(model)
+    return {
+        "sensitivity": chain.sensitivity(livetime),
+        "statistics": QTable([{"method": name} | chain.statistics(name) for name in METHODS]),
+        "positions": QTable([chain.position()]),
+        "spectra": QTable(rows),
+        "theta_squared": chain.theta_squared(),
+    }, models
