@@ -43,7 +43,9 @@ def main():
     fold, is_gamma = np.arange(len(events)) % 5, np.asarray(events["class"] == "g")
     methods = {
         "scikit-learn forest": peer(RandomForestClassifier(200, random_state=0)),
-        "LightGBM": peer(LGBMClassifier(n_estimators=600, learning_rate=0.03, num_leaves=63, verbose=-1)),
+        "LightGBM": peer(
+            LGBMClassifier(n_estimators=600, learning_rate=0.03, num_leaves=63, verbose=-1)
+        ),
         **{method: ours(method) for method in ("bdt", "mlp", "blend")},
     }
     print("AUC / gamma efficiency at 1% hadrons. Target for 'blend': 0.944 / 0.36")

@@ -78,13 +78,14 @@ class NetworkEnsemble:
         held = [fold == k % N_FOLDS for k in range(settings.n_members)]
         training = _side_by_side([rng.permutation(np.flatnonzero(~mask)) for mask in held])
         validation = _side_by_side([rng.permutation(np.flatnonzero(mask)) for mask in held])
-        batch_size = settings.batch_size or int(np.clip(len(training) // 64, 128, 512))
+        batch_size = settings.batch_size or int(np.clip(len(training) // 48, 128, 512))
         batches = TensorBatches({"rows": training}, batch_size)
         epochs = settings.max_epochs or int(np.clip(6000 / len(batches), 8, 60))
         options = TrainingOptions(
             max_epochs=epochs,
             learning_rate=settings.learning_rate,
-            weight_decay=settings.weight_decay,
+            # More events need less of it: the decay over one epoch stays the same.
+            weight_decay=settings.weight_decay * min(50 / len(batches), 1),
             patience=max(epochs // 2, 5),
             random_state=self.seed,
             device=device,
@@ -96,6 +97,11 @@ class NetworkEnsemble:
         outputs, mask = self._members(x), np.array(held)
         count = mask.sum(axis=0)
         return np.where(count > 0, (outputs * mask).sum(axis=0) / np.maximum(count, 1), np.nan)
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """The features as the networks see them, in double precision."""
+        with torch_threads(1):
+            return self.scaling(torch.tensor(x, dtype=torch.float64)).numpy()
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """The members' mean output."""

@@ -1,6 +1,7 @@
 """The methods behind `GammaHadronClassifier`: each turns a feature matrix into log-odds."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from .training_set import N_FOLDS, TrainingSet
 
 #: Boosting is validated on as many folds as it takes to reach this many events.
 VALIDATION_EVENTS = 10_000
+#: The most principal components that the trees of the blend get.
+MAX_AXES = 30
 
 
 class Learner(ABC):
@@ -140,37 +143,44 @@ def _sequence(names: tuple[str, ...] | None, labels: list[str]) -> list[int]:
 
 
 class Blend(Learner):
-    """The mean log-odds of trees and networks, in the proportion best on held-out events."""
+    """The mean log-odds of trees and networks, in the proportion best on held-out events.
+
+    The trees also get the principal components of the features, to cut across correlated ones.
+    """
 
     def __init__(self, settings: BlendSettings, labels: list[str], seed: int = 0) -> None:
         super().__init__(settings, labels, seed)
-        self.parts = {
-            "trees": BoostedTrees(settings.trees, labels, seed),
-            "networks": Networks(settings.networks, labels, seed),
-        }
-        self.tree_share = 0.5
+        self.trees = BoostedTrees(settings.trees, labels, seed)
+        self.networks = Networks(settings.networks, labels, seed)
 
     def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
-        trees, networks = (part.fit(data, device) for part in self.parts.values())
+        networks = self.networks.fit(data, device)
+        covariance = np.atleast_2d(np.cov(self.networks.ensemble.scaled(data.x).T))
+        variances, axes = np.linalg.eigh(covariance)
+        self.axes = axes[:, variances > 1e-8][:, -MAX_AXES:]
+        trees = self.trees.fit(replace(data, x=self._with_components(data.x)))
+        self.tree_share = 0.5
         if not np.isnan(trees + networks).all():
             shares = np.linspace(0.1, 0.9, 17)
             self.tree_share = min(shares, key=lambda s: data.loss(s * trees + (1 - s) * networks))
         return self.tree_share * trees + (1 - self.tree_share) * networks
 
+    def _with_components(self, x: np.ndarray) -> np.ndarray:
+        return np.hstack([x, self.networks.ensemble.scaled(x) @ self.axes], dtype=np.float32)
+
     def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
-        trees, networks = (part.logit(x, bin) for part in self.parts.values())
-        return self.tree_share * trees + (1 - self.tree_share) * networks
+        trees = self.trees.logit(self._with_components(x), bin)
+        return self.tree_share * trees + (1 - self.tree_share) * self.networks.logit(x, bin)
 
     def to_arrays(self) -> Arrays:
-        arrays = {"tree_share": np.array([self.tree_share])}
-        for name, part in self.parts.items():
-            arrays |= nest(name, part.to_arrays())
-        return arrays
+        arrays = {"tree_share": np.array([self.tree_share]), "axes": self.axes}
+        arrays |= nest("trees", self.trees.to_arrays())
+        return arrays | nest("networks", self.networks.to_arrays())
 
     def load_arrays(self, arrays: Arrays) -> None:
-        self.tree_share = float(arrays["tree_share"][0])
-        for name, part in self.parts.items():
-            part.load_arrays(unnest(name, arrays))
+        self.tree_share, self.axes = float(arrays["tree_share"][0]), arrays["axes"]
+        self.trees.load_arrays(unnest("trees", arrays))
+        self.networks.load_arrays(unnest("networks", arrays))
 
 
 class StandardCuts(Learner):

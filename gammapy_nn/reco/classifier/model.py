@@ -11,7 +11,7 @@ from scipy.special import expit
 from ...utils.device import resolve_device
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
-from ..columns import event_weights, result_table, with_columns
+from ..columns import event_weights, find_column, require, result_table, unit_of, with_columns
 from ..features import Features, default_features
 from ..model import Model
 from ..splits import shower_folds, shower_ids
@@ -24,7 +24,12 @@ from .checks import check_showers, compare_zenith_angles, weighted_rows
 from .evaluation import ClassifierEvaluation
 from .learners import LEARNERS, StandardCuts
 from .settings import method_settings
-from .telescopes import HILLAS_FEATURES, TelescopeFeatures
+from .telescopes import (
+    EXTENDED_FEATURES,
+    HILLAS_FEATURES,
+    TelescopeFeatures,
+    single_telescope_features,
+)
 from .training_set import N_FOLDS, TrainingSet, balanced_weights
 
 log = logging.getLogger(__name__)
@@ -43,9 +48,9 @@ class GammaHadronClassifier(Model):
     ----------
     features : list of str, "hillas" or "hawc", optional
         The columns to use, the six features of the H.E.S.S. BDT, or the 20 of HAWC. By default a
-        DL1 event table gets `TelescopeFeatures`, a water-Cherenkov table the features of
-        `~gammapy_nn.reco.water` that it holds, and any other table all its numeric columns but
-        truth, ids and weights.
+        DL1 event table gets `TelescopeFeatures` (that of one telescope, its image's shape), a
+        water-Cherenkov table the features of `~gammapy_nn.reco.water` that it holds, and any other
+        table all its numeric columns but truth, ids and weights.
     method : {"blend", "bdt", "mlp", "cnn", "cuts"}
         A blend of boosted trees and networks (default); or HAWC's boosted trees, multilayer
         perceptron, hybrid CNN, or standard cuts, which events pass with ``gh_score >= 0.5``.
@@ -82,6 +87,8 @@ class GammaHadronClassifier(Model):
         if isinstance(features, str):
             features = _PRESETS.get(features, [features])
         self.features = None if features is None else list(features)
+        if self.features == []:
+            raise ValueError("There are no features to train on: name at least one column")
         self.method = method
         self.binning = None if binning is None else Binning(binning)
         self.settings = method_settings(method, settings)
@@ -101,21 +108,22 @@ class GammaHadronClassifier(Model):
             Simulated cosmic rays, or real data.
         """
         resolve_device(self.device)
-        given = [weighted_rows(*pair) for pair in zip(_CLASSES, (gammas, hadrons), strict=True)]
-        tables = [with_hawc_features(table) for table in given]
+        tables = [
+            weighted_rows(name, with_hawc_features(table))
+            for name, table in zip(_CLASSES, (gammas, hadrons), strict=True)
+        ]
         compare_zenith_angles(*tables)
         fold_seed, image_seed, seed = member_seeds(self.random_state, 3)
         folds = [shower_folds(table, N_FOLDS, fold_seed) for table in tables]
-        names, telescopes = self.features, None
-        if has_images(tables[0]) and (names is None or set(names) - set(tables[0].colnames)):
-            hillas_only = names is not None and set(names) <= {*HILLAS_FEATURES, *gammas.colnames}
-            telescopes = TelescopeFeatures(not hillas_only and self.method != "cuts", image_seed)
+        names, telescopes = self.features or self._default_features(tables), None
+        own = set(self.features or ()) & set(EXTENDED_FEATURES) & set(gammas.colnames)
+        if has_images(gammas) and (wanted := set(names) & set(EXTENDED_FEATURES) - own):
+            for table in tables:
+                require(table, [find_column(table, name) for name in names if name not in wanted])
+            extended = any(name.startswith("image_score") for name in wanted)
+            telescopes = TelescopeFeatures(extended, image_seed, own)
             derived = telescopes.fit_transform(tables[0], tables[1], folds, self.device)
             tables = [with_columns(*pair) for pair in zip(tables, derived, strict=True)]
-            if names is None:
-                names = ["mrsw", "mrsl"] if self.method == "cuts" else derived[0].colnames
-        elif names is None:
-            names = self._default_features(tables)
         bins = _default_binning(tables) if self.binning is None else self.binning
         inputs, data = _training_set(tables, names, folds, bins)
         report = audit_features(data)
@@ -135,6 +143,9 @@ class GammaHadronClassifier(Model):
         return self
 
     def _default_features(self, tables: list[Table]) -> list[str]:
+        if has_images(tables[0]):
+            stereo = ["mrsw", "mrsl"] if self.method == "cuts" else list(EXTENDED_FEATURES)
+            return single_telescope_features(tables[0]) or stereo
         shared = set(tables[0].colnames) & set(tables[1].colnames)
         if "f_hit" in shared and shared & set(CUT_FEATURES):
             known = CUT_FEATURES if self.method == "cuts" else PAPER_FEATURES + EXTRA_FEATURES
@@ -246,7 +257,8 @@ def _default_binning(tables: list[Table]) -> Binning:
     shared = set(tables[0].colnames) & set(tables[1].colnames)
     if "f_hit" not in shared:
         return Binning()
-    return fhit_binning() if "core_distance" in shared else fhit_binning(core_distance=None)
+    has_cores = "core_distance" in shared and all(unit_of(t, "core_distance") for t in tables)
+    return fhit_binning() if has_cores else fhit_binning(core_distance=None)
 
 
 def _training_set(

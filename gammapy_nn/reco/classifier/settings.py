@@ -63,7 +63,8 @@ class BlendNetworkSettings(NetworkSettings):
 
     hidden: tuple[PositiveInt, ...] = Field((64, 64, 64), min_length=1)
     dropout: float = Field(0.0, ge=0, lt=1)
-    weight_decay: float = Field(0.02, ge=0, le=10)
+    learning_rate: float = Field(0.03, gt=0, le=1)
+    weight_decay: float = Field(0.1, ge=0, le=10)
     smooth: bool = True
     n_members: int = Field(5, ge=1, le=100)
 

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import matplotlib.pyplot as plt
 from astropy.table import Table
 from matplotlib.figure import Figure
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from ..water.names import fhit_binning
@@ -18,6 +18,8 @@ from .model import GammaHadronClassifier
 from .plots import plot_bins, plot_features
 from .settings import method_settings
 
+_Word = Annotated[str, AfterValidator(lambda text: text.strip().lower())]
+
 
 class Config(TrainingConfig):
     """The two samples, the classifier's arguments, and those of its evaluation."""
@@ -25,11 +27,11 @@ class Config(TrainingConfig):
     gammas: Sample
     hadrons: Sample
     features: list[str] | str | None = None
-    method: str = "blend"
+    method: _Word = "blend"
     settings: dict[str, Any] = {}
     binning: dict[str, list[float | str] | Literal["pass4", "pass5"]] | None = None
     device: str = "cpu"
-    baseline: str | None = None
+    baseline: _Word | None = None
     baseline_features: list[str] | str | None = None
     rule: Literal["best-q", "efficiency"] = "best-q"
     gamma_efficiency: float | None = Field(None, gt=0, le=1)

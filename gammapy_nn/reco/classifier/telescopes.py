@@ -1,5 +1,6 @@
 """Gamma/hadron features of events seen by two or more Cherenkov telescopes."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from ...utils.model_file import Arrays, nest, unnest
 from ..columns import event_weights, require, result_table, unit_of, values
 from ..lookup import LookupTable
 from ..stereo.geometry import Geometry, Site, axis_weights, intersect_axes
-from ..stereo.images import REQUIRED, Images, available_parameters
+from ..stereo.images import PARAMETERS, REQUIRED, Images, available_parameters, has_images
 from .learners import Networks
 from .settings import BlendNetworkSettings
 from .training_set import N_FOLDS, TrainingSet, balanced_weights
@@ -19,6 +20,12 @@ from .training_set import N_FOLDS, TrainingSet, balanced_weights
 #: The inputs of the H.E.S.S. BDT: mean reduced scaled width and length against gammas and against
 #: hadrons, the height of the shower maximum, and the spread of the telescopes' energies.
 HILLAS_FEATURES = ("mrsw", "mrsl", "mrsw_off", "mrsl_off", "h_max", "energy_spread")
+#: What the default classifier takes: those, and more of the event and of its images' own scores.
+EXTENDED_FEATURES = (
+    *HILLAS_FEATURES,
+    *("log_energy", "n_images", "total_size", "mean_impact", "cos_zenith", "axis_miss"),
+    *(f"image_score_{name}" for name in ("mean", "sum", "min", "max")),
+)
 
 # A table's name: the class that fills it (0 for gammas), and what it holds.
 _TABLES = {
@@ -38,6 +45,14 @@ _OPTIONAL = (
 _MIN_IMAGES = 8
 _SAME_TYPE = 0.05  # mirror areas within this fraction
 _Tables = dict[str, LookupTable]
+
+
+def single_telescope_features(events: Table) -> list[str] | None:
+    """The image's own parameters, if ``events`` are those of one telescope."""
+    if not has_images(events) or events["tel_hillas_intensity"].shape[1:] not in ((), (1,)):
+        return None
+    names = [name for name in available_parameters(events) if name != "mirror_area"]
+    return [f"tel_{PARAMETERS[name][0]}" for name in names]
 
 
 class _Stereo:
@@ -71,12 +86,14 @@ class TelescopeFeatures:
     """The trained step between a DL1 event table and a classifier.
 
     Look-up tables in image size, impact distance and zenith angle, one set for each mirror area,
-    give `HILLAS_FEATURES`. With ``extended``, networks also score each image, and their scores
-    join further properties of the event.
+    give `HILLAS_FEATURES`. Beside them stand ``log_energy`` (of TeV, from the tables), ``n_images``,
+    ``total_size``, ``mean_impact``, ``cos_zenith`` and ``axis_miss``. With ``extended``, networks
+    also score each image: ``image_score_mean``, ``_sum``, ``_min`` and ``_max``. The names in
+    ``omit`` are left out, because the events bring such columns of their own.
     """
 
-    def __init__(self, extended: bool = True, seed: int = 0) -> None:
-        self.extended, self.seed = extended, seed
+    def __init__(self, extended: bool = True, seed: int = 0, omit: Iterable[str] = ()) -> None:
+        self.extended, self.seed, self.omit = extended, seed, sorted(omit)
         self.settings = BlendNetworkSettings()
 
     def fit_transform(
@@ -92,8 +109,7 @@ class TelescopeFeatures:
             if len(stereo.images.event) < 4 * _MIN_IMAGES:
                 raise ValueError(
                     f"Only {stereo.images.valid.sum()} {name} have two or more usable images: "
-                    "too few for the look-up tables. For one telescope, name its 'tel_' columns "
-                    "as the features."
+                    "too few for the look-up tables"
                 )
         self.areas = _distinct(np.concatenate([stereo.area for stereo in both]))
         energy = both[0].per_image(values(gammas, "true_energy", u.TeV))
@@ -119,7 +135,7 @@ class TelescopeFeatures:
             data = TrainingSet(x, is_gamma, weight, np.concatenate(image_folds), no_bin, [])
             self.scorer = Networks(self.settings, [""] * x.shape[1], self.seed)
             logits = np.split(self.scorer.fit(data, device), [len(energy)])
-        return [_event_features(*parts) for parts in zip(both, scaled, logits, strict=True)]
+        return [_event_features(*x, self.omit) for x in zip(both, scaled, logits, strict=True)]
 
     def transform(self, events: Table) -> Table:
         """The features of each event; NaN for those with fewer than two usable images."""
@@ -128,7 +144,7 @@ class TelescopeFeatures:
         logit = None
         if self.extended:
             logit = self.scorer.ensemble.predict(_image_matrix(stereo, scaled, self.optional))
-        return _event_features(stereo, scaled, logit)
+        return _event_features(stereo, scaled, logit, self.omit)
 
     def _types(self, area: np.ndarray) -> np.ndarray:
         kind = np.abs(area[:, None] - self.areas).argmin(axis=1)
@@ -170,7 +186,11 @@ class TelescopeFeatures:
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """The trained values, as JSON types and arrays."""
-        meta: dict[str, Any] = {"extended": self.extended, "parameters": self.parameters}
+        meta: dict[str, Any] = {
+            "extended": self.extended,
+            "parameters": self.parameters,
+            "omit": self.omit,
+        }
         arrays = {"areas": self.areas}
         for name, table in self.tables.items():
             arrays |= nest(name, asdict(table))
@@ -183,7 +203,7 @@ class TelescopeFeatures:
     @classmethod
     def from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
         """The inverse of `state`."""
-        step = cls(meta["extended"])
+        step = cls(meta["extended"], omit=meta["omit"])
         step.parameters, step.areas = meta["parameters"], arrays["areas"]
         names = [f"{name}{kind}" for name in _TABLES for kind in range(len(step.areas))]
         step.tables = {name: LookupTable(**unnest(name, arrays)) for name in names}
@@ -230,7 +250,9 @@ def _image_matrix(stereo: _Stereo, scaled: np.ndarray, optional: dict[str, float
     return np.stack(columns, axis=1, dtype=np.float32)
 
 
-def _event_features(stereo: _Stereo, scaled: np.ndarray, logit: np.ndarray | None) -> Table:
+def _event_features(
+    stereo: _Stereo, scaled: np.ndarray, logit: np.ndarray | None, omit: list[str]
+) -> Table:
     images, geometry = stereo.images, stereo.geometry
     equal, bright = np.ones(len(images.event)), np.sqrt(images["size"])
     columns = {name: images.mean(x, equal) for name, x in zip(_TABLES, scaled, strict=True)}
@@ -238,20 +260,20 @@ def _event_features(stereo: _Stereo, scaled: np.ndarray, logit: np.ndarray | Non
     ratio = energy / images.mean(energy, equal)[images.event]
     columns["h_max"] = geometry.h_max * u.m
     columns["energy_spread"] = np.sqrt(images.mean((ratio - 1) ** 2, equal))
-    if logit is None:
-        columns = {name: columns[name] for name in HILLAS_FEATURES}
-    else:
+    columns |= {
+        "n_images": images.count,
+        "total_size": images.sum(images["size"]),
+        "mean_impact": images.mean(geometry.impact, bright) * u.m,
+        "cos_zenith": images.cos_zenith,
+        "axis_miss": images.mean(np.abs(stereo.offset.imag), axis_weights(images)) * u.deg,
+    }
+    if logit is not None:
         columns |= {
-            "n_images": images.count,
-            "total_size": images.sum(images["size"]),
-            "mean_impact": images.mean(geometry.impact, bright) * u.m,
-            "cos_zenith": images.cos_zenith,
-            "axis_miss": images.mean(np.abs(stereo.offset.imag), axis_weights(images)) * u.deg,
             "image_score_mean": images.mean(logit, bright),
             "image_score_sum": images.sum(logit) / np.sqrt(images.count),
             "image_score_min": np.nanmin(images.wide(logit), axis=1),
             "image_score_max": np.nanmax(images.wide(logit), axis=1),
         }
     table = result_table(columns, images.valid, "is_stereo")
-    table.remove_column("is_stereo")
+    table.remove_columns(["is_stereo", *omit])
     return table

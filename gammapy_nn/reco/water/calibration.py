@@ -78,8 +78,11 @@ def _fit_front(
         residual = delay - terms @ shape
         residual -= pd.Series(residual).groupby(owner).transform("median").to_numpy()
         weight = (np.abs(residual) < 2.5 * IN_TIME) / np.maximum(np.abs(residual), 1)
-        weighted = terms.T * weight
-        shape = shape + np.linalg.lstsq(weighted @ terms, weighted @ residual, rcond=None)[0]
+        # Only differences within an event tell of the shape.
+        means = np.stack([np.bincount(owner, weight * term) for term in terms.T], axis=1)
+        relative = terms - means[owner] / np.maximum(np.bincount(owner, weight), 1e-9)[owner, None]
+        weighted = relative.T * weight
+        shape = shape + np.linalg.lstsq(weighted @ relative, weighted @ residual, rcond=1e-9)[0]
     in_time = np.abs(residual) < IN_TIME
     spread = np.linalg.lstsq(terms[in_time], np.abs(residual[in_time]), rcond=None)[0]
     return np.stack([shape, spread]), residual

@@ -14,8 +14,11 @@ SEED_HITS = 10
 SEED_VOTERS = 80
 SEED_WINDOW = 12.0  # ns
 
+#: A degenerate event divides by zero: that must give NaN in its row, not stop the others.
+compiled = njit(cache=True, nogil=True, error_model="numpy")
 
-@njit(cache=True)
+
+@compiled
 def solve(matrix: np.ndarray, vector: np.ndarray) -> bool:
     """Solve a small positive definite system in place; False if it is singular."""
     n = len(vector)
@@ -33,7 +36,7 @@ def solve(matrix: np.ndarray, vector: np.ndarray) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def accumulate(
     matrix: np.ndarray, vector: np.ndarray, row: np.ndarray, residual: float, weight: float
 ) -> None:
@@ -44,7 +47,7 @@ def accumulate(
             matrix[i, j] += weight * row[i] * row[j]
 
 
-@njit(cache=True)
+@compiled
 def axis_distance(xyz: np.ndarray, core: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """The distance of each point from the shower axis."""
     distance = np.empty(len(xyz))
@@ -55,13 +58,13 @@ def axis_distance(xyz: np.ndarray, core: np.ndarray, axis: np.ndarray) -> np.nda
     return distance
 
 
-@njit(cache=True)
+@compiled
 def plane_time(xyz: np.ndarray, i: int, axis: np.ndarray) -> float:
     """When a flat front passes point ``i``, from when it passes the origin."""
     return -(xyz[i, 0] * axis[0] + xyz[i, 1] * axis[1] + xyz[i, 2] * axis[2]) / LIGHT_SPEED
 
 
-@njit(cache=True)
+@compiled
 def set_axis(axis: np.ndarray, x: float, y: float) -> bool:
     """Complete the horizontal components to a unit vector; False if it is below the horizon."""
     if not x * x + y * y < 0.99:
@@ -70,7 +73,7 @@ def set_axis(axis: np.ndarray, x: float, y: float) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def seed_front(xyz: np.ndarray, time: np.ndarray, tank: np.ndarray, axis: np.ndarray) -> float:
     """The plane through three bright tanks that most hits agree with, whatever the noise.
 
@@ -112,7 +115,7 @@ def seed_front(xyz: np.ndarray, time: np.ndarray, tank: np.ndarray, axis: np.nda
     return best_time
 
 
-@njit(cache=True)
+@compiled
 def fit_front(
     xyz: np.ndarray, time: np.ndarray, spread: np.ndarray, axis: np.ndarray, start: float
 ) -> float:
@@ -133,21 +136,21 @@ def fit_front(
     return start
 
 
-@njit(cache=True)
+@compiled
 def nkg_terms(distance: float) -> tuple[float, float]:
     """The modified NKG function as ``ln f = ln amplitude + age * first + second``."""
     inner, outer = np.log(distance / MOLIERE_RADIUS), np.log(1 + distance / MOLIERE_RADIUS)
     return inner + outer, -3 * inner - 4.5 * outer
 
 
-@njit(cache=True)
+@compiled
 def tank_charge(distance: float, log_amplitude: float, age: float) -> float:
     """The modified NKG function, averaged over a tank."""
     first, second = nkg_terms(np.hypot(distance, TANK_SIZE))
     return np.exp(log_amplitude + age * first + second)
 
 
-@njit(cache=True)
+@compiled
 def fit_core(
     xyz: np.ndarray,
     charge: np.ndarray,

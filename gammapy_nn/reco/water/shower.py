@@ -1,11 +1,11 @@
 """The compiled chain from the hits of an event to its geometry and its features."""
 
 import numpy as np
-from numba import njit
 
 from .kernels import (
     accumulate,
     axis_distance,
+    compiled,
     fit_core,
     fit_front,
     nkg_terms,
@@ -31,7 +31,7 @@ RING_WIDTH = 5.0  # m, of the rings of PINCness
 LOG_CHARGES = np.linspace(-0.25, 3.25, 15)
 
 
-@njit(cache=True)
+@compiled
 def front_terms(distance: np.ndarray, charge: np.ndarray) -> np.ndarray:
     """What a hit's delay behind the flat front, and the spread of that delay, are linear in."""
     terms = np.ones((len(charge), 5))
@@ -41,7 +41,7 @@ def front_terms(distance: np.ndarray, charge: np.ndarray) -> np.ndarray:
     return terms
 
 
-@njit(cache=True)
+@compiled
 def ring_residuals(distance: np.ndarray, log_charge: np.ndarray) -> np.ndarray:
     """For each hit: its ring's mean log charge, the hit's offset from it, and the ring's hits."""
     farthest = 0.0
@@ -59,7 +59,7 @@ def ring_residuals(distance: np.ndarray, log_charge: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True)
+@compiled
 def spread_at(log_charge: float, spreads: np.ndarray) -> float:
     """The scatter of the log charge in gamma showers, interpolated."""
     place = (log_charge - LOG_CHARGES[0]) / (LOG_CHARGES[1] - LOG_CHARGES[0])
@@ -68,7 +68,7 @@ def spread_at(log_charge: float, spreads: np.ndarray) -> float:
     return spreads[low] + (place - low) * (spreads[low + 1] - spreads[low])
 
 
-@njit(cache=True)
+@compiled
 def lateral_features(
     distance: np.ndarray, charge: np.ndarray, spreads: np.ndarray, out: np.ndarray
 ) -> None:
@@ -104,7 +104,7 @@ def lateral_features(
         out[5 + ring] = annuli[ring] / total if total > 0 else 0.0
 
 
-@njit(cache=True)
+@compiled
 def _reconstruct_one(
     xyz: np.ndarray,
     tank: np.ndarray,
@@ -185,7 +185,7 @@ def _reconstruct_one(
     lateral_features(distance[:n_hit], kept[:n_hit], spreads, out[13:])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def reconstruct(
     bounds: np.ndarray,
     xyz: np.ndarray,
