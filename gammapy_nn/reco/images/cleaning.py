@@ -107,12 +107,13 @@ def clean(
     return Cleaned(images, parts, moments, valid, n_flooded)
 
 
-def warn_of_flooded(n_images: int) -> None:
-    """Say why images were dropped, if any were."""
-    if n_images:
+def warn_of_flooded(n_flooded: int, n_images: int) -> None:
+    """Say why images were dropped, if more were than the brightest showers explain."""
+    if n_flooded > 0.05 * n_images:
         log.warning(
-            "%d images are left out, since nearly all of their pixels pass the cleaning. Is the "
-            "pedestal subtracted, and are the charges in photoelectrons?",
+            "%d of %d images are left out, since nearly all of their pixels pass the cleaning. Is "
+            "the pedestal subtracted, and are the charges in photoelectrons?",
+            n_flooded,
             n_images,
         )
 

@@ -38,8 +38,8 @@ from .training_data import TRUTH, ImageBatches, TrainingData
 
 log = logging.getLogger(__name__)
 
-#: Without ``max_epochs``, training sees about this many events, in 3 to 60 epochs.
-EVENTS_SEEN = 3_000_000
+#: Without ``max_epochs``, there are this many over the root of the number of events: 3 to 60.
+EPOCH_SCALE = 4000
 BATCH_SIZE = 128  # events, in prediction
 MIN_ZENITH_SPREAD = 0.02  # in the cosine; below it, training has in effect one zenith angle
 MIN_SOURCE_SPREAD = 0.1  # deg
@@ -183,7 +183,7 @@ class ImageReconstructor(Model):
             ImageBatches(data, np.flatnonzero(rows), labels, settings, network.inputs)
             for rows in (~held, held)
         )
-        epochs = settings.max_epochs or int(np.clip(EVENTS_SEEN // len(training.rows), 3, 60))
+        epochs = settings.max_epochs or int(np.clip(EPOCH_SCALE / len(training.rows) ** 0.5, 3, 60))
         published = settings.network.endswith("-paper")
         loop = TrainingOptions(
             max_epochs=epochs,
@@ -269,7 +269,7 @@ class ImageReconstructor(Model):
                 if self._shapes and self.settings.shape_cuts:
                     failed = ~self._shapes.passes(cleaned, self.settings.shape_cuts)
                     parts[-1]["class"][torch.from_numpy(failed).to(device)] = -1e30
-        warn_of_flooded(n_flooded)
+        warn_of_flooded(n_flooded, len(images.images))
         found = {
             name: np.concatenate([np.empty((0, *shape)), *(part[name].cpu() for part in parts)])
             for name, shape in network.OUTPUT_SHAPES.items()

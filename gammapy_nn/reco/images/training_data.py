@@ -72,7 +72,7 @@ class TrainingData:
         """Read each of ``sources`` once, and keep its images under ``folder``."""
         store, tables, showers = ImageStore(folder), {}, [np.empty(0, np.uint64)]
         for name, source in sources.items():
-            parts, n_read, n_flooded = [], 0, 0
+            parts, n_read, n_images, n_flooded = [], 0, 0, 0
             for events, images in read_chunks(source):
                 wanted = ~set_aside(events, test_fraction, settings.random_state)
                 cleaned = clean(images, settings.selection)
@@ -85,7 +85,8 @@ class TrainingData:
                     showers.append(np.unique(ids[wanted]))
                 parts.append(Table(columns | {"shower_id": ids[rows].astype(np.uint64)}))
                 n_read, n_flooded = n_read + len(events), n_flooded + cleaned.n_flooded
-            warn_of_flooded(n_flooded)
+                n_images += len(images.images)
+            warn_of_flooded(n_flooded, n_images)
             tables[name] = table = vstack(parts, metadata_conflicts="silent")
             if len(table) == 0:
                 raise ValueError(

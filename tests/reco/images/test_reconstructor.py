@@ -31,7 +31,9 @@ def rebuilt(events, ids=(1, 2, 3, 4), move=lambda xyz: xyz, camera=None, pixels=
         description = CameraDescription(camera.name, camera, telescope.camera.readout)
         telescope = TelescopeDescription(camera.name, telescope.optics, description)
     places = {new: move(old.positions[i + 1]) for i, new in enumerate(ids)}
-    array = SubarrayDescription("new", places, dict.fromkeys(ids, telescope), old.reference_location)
+    array = SubarrayDescription(
+        "new", places, dict.fromkeys(ids, telescope), old.reference_location
+    )
     arrays = (events[name][..., pixels] for name in ("tel_image", "tel_peak_time"))
     return image_table(events, array, *arrays, tel_ids=ids)
 
@@ -46,7 +48,9 @@ def unseen(network, events):
 def test_a_hundred_showers_teach_all_four_outputs(network, gammas, protons):
     found = unseen(network, gammas)
     assert len(found) > 100
-    assert np.median(found["gh_score"]) > 0.9 > 0.1 > np.median(unseen(network, protons)["gh_score"])
+    assert (
+        np.median(found["gh_score"]) > 0.9 > 0.1 > np.median(unseen(network, protons)["gh_score"])
+    )
     assert np.quantile(theta(found), 0.68) < 0.09
     miss = np.hypot(*(found[f"reco_core_{x}"] - found[f"true_core_{x}"] for x in "xy"))
     assert np.median(miss) < 12
