@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import astropy.units as u
 import numpy as np
+import pandas as pd
 from astropy.table import Table
 
 from .columns import PREDICTIONS, find_column, require, unit_of, values
@@ -19,6 +20,14 @@ _ENERGIES = ("true_energy", "reco_energy")
 _BOOKKEEPING = {"weight", "time", "index", "label", "class", "event_type", "in_training"}
 _NOT_SEEN = {"true", "truth", "mc", "sim", "simulated", "id"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # as in true_energy, trueEnergy and MCEnergy
+
+
+def _meant_as_numbers(column: np.ndarray) -> bool:
+    """Text counts if most of it is numbers: a stray word must not drop a feature in silence."""
+    if column.dtype.kind not in "SU":
+        return column.dtype.kind in "biuf"
+    cells = np.asarray(column[:100]).astype(object)
+    return bool(2 * np.isfinite(pd.to_numeric(cells, errors="coerce")).sum() > len(cells))
 
 
 def default_features(events: Table) -> list[str]:
@@ -34,7 +43,7 @@ def default_features(events: Table) -> list[str]:
         for name, column in events.columns.items()
         if isinstance(column, np.ndarray)
         and column.ndim == 1
-        and column.dtype.kind in "biuf"
+        and _meant_as_numbers(column)
         and name.lower() not in left_out
         and not _NOT_SEEN & {word.lower() for word in _WORD.findall(name)}
         and not name.lower().endswith("is_valid")

@@ -19,6 +19,12 @@ def test_truth_and_bookkeeping_are_not_default_features():
     assert default_features(events) == ["width", "similarity", "fM3Long"]
 
 
+def test_a_stray_word_does_not_drop_a_feature():
+    events = Table({"size": ["1.5", "about 2", "3"], "width": [1, 2, 3]})
+    with pytest.raises(ValueError, match="'size' holds text, such as 'about 2' in row 1"):
+        Features.from_training(events, default_features(events))
+
+
 def test_record_and_conversion():
     training = Table({"r": [1.0, np.nan, 3] * u.m, "n": [4, 5, 6], "v": np.ones((3, 2))})
     features = Features.from_training(training, ["r", "n", "v"])

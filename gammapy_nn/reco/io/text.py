@@ -88,6 +88,21 @@ def _header(lines: list[str], separator: str, n_cells: int) -> tuple[list[str], 
     return names, skip
 
 
+def _units_row(lines: list[str], separator: str, skip: int) -> tuple[dict[int, u.UnitBase], int]:
+    """The units in a row below the header, by column, and the number of lines before the data."""
+    rows = list(islice((row for row in _records(lines, separator) if row[0] > skip), 2))
+    if not skip or len(rows) < 2:
+        return {}, skip
+    units = {}
+    for index, (cell, below) in enumerate(zip(rows[0][1], rows[1][1], strict=False)):
+        if (word := cell.strip(" []()")) not in ("", "-"):
+            units[index] = u.Unit(word, parse_strict="silent")
+            unknown = isinstance(units[index], u.UnrecognizedUnit) or word in _MISSING
+            if unknown or _NUMBER.fullmatch(word) or not _NUMBER.fullmatch(below.strip()):
+                return {}, skip
+    return units, rows[0][0]
+
+
 def _tidied(text: str, separator: str, n_cells: int, skip: int) -> str:
     """The data rows, each with ``n_cells`` cells. Any other number would shift values."""
     kept: list[str] = []
@@ -138,6 +153,8 @@ def _typed(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
         return typed
     given = pc.replace_substring(given, "\N{MINUS SIGN}", "-")
     if (typed := _cast(pc.replace_substring(given, ",", "."))) is None:
+        if re.fullmatch(r"(?i)(grand )?(total|sum|mean|average):?", cells[-1].as_py()):
+            raise ValueError(f"its last row is a {cells[-1].as_py()!r}, not an event. Remove it.")
         return cells
     commas = given.filter(pc.match_substring(given, ","))
     if len(commas) and (
@@ -179,6 +196,7 @@ def _read_delimited(text: str) -> Table:
         head[0] = ""
     separator, n_cells = _separator(head, hint[1] if hint else _SEPARATORS)
     headings, skip = _header(head, separator, n_cells)
+    units, skip = _units_row(head, separator, skip)
     while len(headings) > 1 and not headings[-1]:
         headings.pop()
     columns = {}
@@ -186,5 +204,5 @@ def _read_delimited(text: str) -> Table:
         name, unit = _split_unit(headings[index] or f"index{index or ''}")
         if name in columns:
             raise ValueError(f"two columns are named {name!r}")
-        columns[name] = _column(_typed(cells, name), unit)
+        columns[name] = _column(_typed(cells, name), unit or units.get(index))
     return Table(columns, copy=False)

@@ -35,6 +35,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "capitals": CLEAN.replace("event_id,true_energy [TeV]", "EVENT_ID,True_Energy (TeV)"),
+    "row of units": CLEAN.replace(" [TeV],size", ",size\n-,TeV,"),
     "savetxt": "# " + CLEAN.replace(" [", "[").replace(",", " "),
 }
 
@@ -65,6 +66,7 @@ def test_missing_values(read, missing):
         (CLEAN + "3,0.5", "line 4 has 2 values, the header 3"),
         (CLEAN + "3,0,5,7", "line 4 has 4 values, the header 3"),
         ("a;b\n1,234;2\n", "'1,234', column 'a', may mark decimals or thousands"),
+        (CLEAN + "Total,1.75,130.75\n", "its last row is a 'Total'"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
     ],
 )
