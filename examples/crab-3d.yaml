@@ -26,7 +26,7 @@ datasets:
   background: {method: nn}
 
 flux_points:
-  energy: {min: 0.562341 TeV, max: 31.6228 TeV, nbins: 7}
+  energy: {min: 1 TeV, max: 31.6228 TeV, nbins: 6}
   parameters: {selection_optional: [ul]}
 
 separation: {}

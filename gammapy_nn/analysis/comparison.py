@@ -17,6 +17,7 @@ from gammapy.modeling.models import Models, PointSpatialModel, SkyModel
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
 from ..estimators.exclusion import Exclusion
+from ..utils.offline import offline
 from .comparison_runs import Method, make_methods, run_methods
 from .masks import mask_on
 from .measure import (
@@ -27,7 +28,7 @@ from .measure import (
     significance_map,
     source_name,
 )
-from .reduction import Reduction, offline
+from .reduction import Reduction
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

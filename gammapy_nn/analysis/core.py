@@ -16,12 +16,13 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 
 import gammapy_nn
 
+from ..utils.offline import offline
 from .backgrounds import make_maker
 from .checks import check_map, check_selection, check_settings, section
 from .comparison import BackgroundComparison, compare_backgrounds
 from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
 from .masks import read_exclusion, sky_region
-from .reduction import Reduction, Stack, offline
+from .reduction import Reduction, Stack
 from .runs import reduce_runs
 from .selection import check_files, open_data_store, select_ids, why_none_selected
 

@@ -1,5 +1,6 @@
 """The files of a job. They appear together, when all have been written."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -70,7 +71,7 @@ class Outputs:
             place("config-used.yaml").write_text(report.config_text, encoding="utf-8")
             self._write_datasets(analysis.datasets, place)
             _write_results(analysis, place)
-            files = {str(self.index): "The datasets: Datasets.read"}
+            files = {os.path.relpath(self.index, self.folder): "The datasets: Datasets.read"}
             files |= {p.name: CONTENTS[p.name] for p in written if p.name in CONTENTS}
             page.write_text(report.render(analysis, files), encoding="utf-8")
             if self.overwrite:
@@ -99,6 +100,7 @@ class Outputs:
 
 def _write_results(analysis: NNAnalysis, place: Place) -> None:
     assert analysis.runs is not None
+    method = analysis.config.datasets.background.method
     analysis.runs.write(place("runs.ecsv"))
     if getattr(maker := analysis.background_maker, "is_fitted", False):
         maker.write(place("background-maker.fits"))  # type: ignore[union-attr]
@@ -110,10 +112,9 @@ def _write_results(analysis: NNAnalysis, place: Place) -> None:
         Models(analysis.models).write(path, checksum=True)
         covariance = path.with_name("best-fit-models_covariance.dat")
         covariance.rename(place(covariance.name))
-    elif analysis.config.datasets.background.method == "fov_background" and analysis.models:
-        if analysis.fit_result is None:
-            path = place("background-models.yaml")
-            Models(analysis.models).write(path, write_covariance=False, checksum=True)
+    elif analysis.fit_result is None and method == "fov_background" and analysis.models:
+        path = place("background-models.yaml")
+        Models(analysis.models).write(path, write_covariance=False, checksum=True)
     if analysis.flux_points is not None:
         analysis.flux_points.data.write(place("flux-points.fits"))
     if analysis.light_curve is not None:

@@ -11,13 +11,13 @@ from gammapy.modeling.models import Models, SkyModel
 
 from ..utils.config import read_yaml
 from ..utils.files import PathLike, expand
+from ..utils.offline import offline
 from .checks import section
 from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
 from .measure import source_name
 from .outputs import CACHE, REPORT, Outputs
 from .plots import safe_range
-from .reduction import offline
 from .report import Report
 
 log = logging.getLogger(__name__)

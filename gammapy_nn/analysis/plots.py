@@ -1,5 +1,9 @@
 """Figures of an analysis, and of the comparison of methods."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import matplotlib.pyplot as plt
 import numpy as np
 from astropy import units as u
@@ -19,6 +23,14 @@ from .parameters import METHODS
 from .reduction import background_of
 
 SED_UNIT = u.Unit("erg cm-2 s-1")
+
+
+@contextmanager
+def _shared_axes() -> Iterator[None]:
+    """gammapy registers its units anew for each curve, and matplotlib warns of that."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This axis already has a converter")
+        yield
 
 
 def plot_significance_maps(images: dict[str, Map], region: SkyRegion | None = None) -> Figure:
@@ -73,6 +85,7 @@ def plot_spectra(
     return ax
 
 
+@_shared_axes()
 def plot_model(model: SkyModel, bounds: u.Quantity, ax: Axes, label: str) -> None:
     """A spectrum with its 1 sigma band."""
     ax.yaxis.set_units(SED_UNIT)
@@ -82,9 +95,10 @@ def plot_model(model: SkyModel, bounds: u.Quantity, ax: Axes, label: str) -> Non
         model.spectral_model.plot_error(**style, facecolor=_colour(label), alpha=0.15)
 
 
-def plot_flux_points(points: FluxPoints, model: SkyModel, ax: Axes) -> None:
-    """Flux points and upper limits, over the fitted model."""
-    plot_model(model, points.energy_axis.bounds, ax, "fitted model")
+@_shared_axes()
+def plot_flux_points(points: FluxPoints, model: SkyModel, bounds: u.Quantity, ax: Axes) -> None:
+    """Flux points and upper limits, over the model between the fitted energy ``bounds``."""
+    plot_model(model, bounds, ax, "fitted model")
     points.plot(ax=ax, sed_type="e2dnde", color="black", label="flux points")
     ax.legend()
 

@@ -9,17 +9,11 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.utils import iers
 from gammapy.data import GTI, Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import DatasetsMaker, Maker, SafeMaskMaker
 
-
-@contextmanager
-def offline() -> Iterator[None]:
-    """Use the Earth-rotation tables that astropy ships, however old, and download none."""
-    with iers.conf.set_temp("auto_download", False), iers.conf.set_temp("auto_max_age", None):
-        yield
+from ..utils.offline import offline
 
 
 @contextmanager

@@ -145,7 +145,9 @@ def _fit(analysis: NNAnalysis) -> Section | None:
         points, model = analysis.flux_points.data, analysis.flux_points.models[0]
         section.add_plot(
             f"The spectrum of {model.name}, with statistical errors.",
-            lambda ax: plots.plot_flux_points(points, model, ax),
+            lambda ax: plots.plot_flux_points(
+                points, model, plots.safe_range(analysis.datasets), ax
+            ),
         )
         section.add_table(_points(points.to_table(sed_type="dnde"), "dnde"))
     return section
@@ -209,7 +211,10 @@ def _runs(analysis: NNAnalysis) -> Section:
     assert runs is not None
     section = Section("Runs")
     section.add_plot("Rates, before any fit of sky models.", lambda ax: plots.plot_runs(runs, ax))
-    section.add_table(runs[[name for name in runs.colnames if name != "obs_id"]])
+    ours = [name for name in runs.colnames if name.startswith("NN_")]
+    section.add_table(runs[[name for name in runs.colnames if name not in (*ours, "obs_id")]])
+    if ours:
+        section.add_table(runs[["name", *ours]])
     return section
 
 

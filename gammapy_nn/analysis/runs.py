@@ -13,11 +13,12 @@ from gammapy.datasets import Datasets
 from gammapy.makers import Maker
 
 from ..utils.files import expand
+from ..utils.offline import offline
 from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns
 from .cache import CachedRun, digest, observation_digests, settings_digest
 from .config import NNAnalysisConfig
-from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run, offline
+from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run
 from .selection import run_names
 
 log = logging.getLogger(__name__)

@@ -33,4 +33,8 @@ def start(config: str, out: str | None, n_jobs: int | None, overwrite: bool, com
     if not general.log.filename and general.log.level.lower() == "info":
         # gammapy's default level prints several lines for each run; progress takes their place.
         logging.basicConfig(level=logging.WARNING, format="Warning: %(message)s")
+    # gammapy says this for each flux point, of which only the norm is free anyway.
+    logging.getLogger("gammapy.modeling.iminuit").addFilter(
+        lambda record: not record.getMessage().startswith("Reoptimize = False ignored")
+    )
     run_workflow(settings, compare, overwrite, click.echo)

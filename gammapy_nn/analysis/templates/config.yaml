@@ -44,7 +44,7 @@ fit:
   fit_range: {min: 0.5 TeV, max: 32 TeV}
 flux_points:
   source: source              # the model's name, if there are several
-  energy: {min: 0.562341 TeV, max: 31.6228 TeV, nbins: 7}
+  energy: {min: 1 TeV, max: 31.6228 TeV, nbins: 6}
 # light_curve:                # a point for each run
 #   energy_edges: {min: 1 TeV, max: 10 TeV, nbins: 1}
 

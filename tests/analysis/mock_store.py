@@ -1,0 +1,109 @@
+"""A data store of simulated wobble runs on one point source, and settings that suit it."""
+
+import numpy as np
+from astropy import units as u
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from astropy.table import Table
+from gammapy.analysis.config import deep_update
+from gammapy.data import DataStore
+from gammapy.modeling.models import Models, PointSpatialModel, PowerLawSpectralModel, SkyModel
+
+from gammapy_nn.simulation import simulate_observations
+
+TARGET = SkyCoord(83.6, -22.0, unit="deg")
+INDEX, AMPLITUDE = 2.5, 1e-11
+HDUS = {
+    "EVENTS": ("events", "events"),
+    "GTI": ("gti", "gti"),
+    "EFFECTIVE AREA": ("aeff", "aeff_2d"),
+    "ENERGY DISPERSION": ("edisp", "edisp_2d"),
+    "PSF_2D_TABLE": ("psf", "psf_table"),
+    "BACKGROUND": ("bkg", "bkg_2d"),
+}
+
+
+def source(index=INDEX, amplitude=AMPLITUDE):
+    spectrum = PowerLawSpectralModel(index=index, amplitude=f"{amplitude} cm-2 s-1 TeV-1")
+    place = PointSpatialModel.from_position(TARGET)
+    place.freeze()
+    return Models([SkyModel(spectrum, place, name="source")])
+
+
+def write_store(folder, n_runs, n_simulated=None):
+    """Beyond ``n_simulated``, runs repeat the events of earlier ones, on later days."""
+    runs = simulate_observations(source(), TARGET, n_simulated or n_runs, 20 * u.min)
+    hdu_rows, obs_rows = [], []
+    for i in range(n_runs):
+        day, run, path = i // len(runs), runs[i % len(runs)], folder / f"run{i + 1}.fits"
+        if not day:
+            run.write(path)
+        with fits.open(folder / f"run{i % len(runs) + 1}.fits", memmap=False) as hdus:
+            events, gti = hdus["EVENTS"], hdus["GTI"].data
+            for times in (events.data["TIME"], gti["START"], gti["STOP"]):
+                times += 86400 * day
+            events.header.update(OBS_ID=i + 1, TSTART=gti["START"][0], TSTOP=gti["STOP"][0])
+            for hdu in hdus[1:]:
+                hdu.data  # noqa: B018 (read before the file is replaced)
+                hdu_rows.append((i + 1, *HDUS[hdu.name], ".", path.name, hdu.name))
+            hdus.writeto(path, overwrite=True)
+        obs_rows.append((i + 1, events.header["RA_PNT"], events.header["DEC_PNT"]))
+    names = ("OBS_ID", "HDU_TYPE", "HDU_CLASS", "FILE_DIR", "FILE_NAME", "HDU_NAME")
+    Table(rows=hdu_rows, names=names).write(folder / DataStore.DEFAULT_HDU_TABLE)
+    table = Table(rows=obs_rows, names=("OBS_ID", "RA_PNT", "DEC_PNT"), units=(None, "deg", "deg"))
+    table.write(folder / DataStore.DEFAULT_OBS_TABLE)
+    return folder
+
+
+def settings(store, kind="3d", method="nn", stack=True, **sections):
+    """A configuration as a dict. ``sections`` are merged into it."""
+    place = {"frame": "icrs", "lon": "83.6 deg", "lat": "-22 deg"}
+    energy = {"min": "1 TeV", "max": "10 TeV"}
+    base = {
+        "general": {"log": {"level": "warning"}},
+        "observations": {"datastore": str(store)},
+        "datasets": {
+            "type": kind,
+            "stack": stack,
+            "on_region": place | {"radius": "0.15 deg"},
+            "geom": {
+                "wcs": {
+                    "skydir": dict(place),
+                    "binsize": "0.1 deg",
+                    "binsize_irf": "1.5 deg",
+                    "width": {"width": "3 deg", "height": "2.5 deg"},
+                },
+                "selection": {"offset_max": "1.8 deg"},
+                "axes": {
+                    "energy": energy | {"nbins": 1 if method == "ring" else 4},
+                    "energy_true": {"min": "0.5 TeV", "max": "20 TeV", "nbins": 12},
+                },
+            },
+            "safe_mask": {
+                "methods": ["aeff-default", "offset-max"],
+                "parameters": {"offset_max": "1.8 deg"},
+            },
+            "background": {"method": method},
+        },
+        "flux_points": {"energy": energy | {"nbins": 2}, "parameters": {"selection_optional": []}},
+    }
+    return deep_update(base, sections)
+
+
+def assert_same(ours, theirs, rtol=1e-6):
+    """Both lists of datasets hold the same numbers."""
+    assert [type(d) for d in ours] == [type(d) for d in theirs]
+    for one, two in zip(ours, theirs, strict=True):
+        assert one.counts.geom == two.counts.geom
+        np.testing.assert_array_equal(one.counts.data, two.counts.data)
+        np.testing.assert_array_equal(one.mask_safe.data, two.mask_safe.data)
+        for get in (
+            lambda d: d.npred_background(),
+            lambda d: d.exposure,
+            lambda d: d.edisp.edisp_map,
+            lambda d: d.psf and d.psf.psf_map,
+        ):
+            if get(two) is not None:
+                np.testing.assert_allclose(get(one).data, get(two).data, rtol=rtol, atol=1e-12)
+        np.testing.assert_allclose(one.gti.time_start.mjd, two.gti.time_start.mjd, rtol=1e-13)
+        np.testing.assert_allclose(one.gti.time_sum.value, two.gti.time_sum.value)

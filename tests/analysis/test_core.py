@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy import units as u
+from gammapy.analysis import Analysis
+from gammapy.maps import WcsGeom
+from regions import CircleSkyRegion
+
+from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig
+from tests.analysis.mock_store import AMPLITUDE, INDEX, TARGET, assert_same, settings, source
+
+LIGHT_CURVE = {
+    "energy_edges": {"min": "1 TeV", "max": "10 TeV", "nbins": 1},
+    "parameters": {"selection_optional": []},
+}
+
+
+def reduced(config, cls=NNAnalysis):
+    analysis = cls(config)
+    analysis.get_observations()
+    analysis.get_datasets()
+    return analysis
+
+
+def acceptance(learnt):
+    path = learnt.config.general.cache_dir / "acceptance.fits"
+    return {"background": {"parameters": {"acceptance_file": str(path)}}}
+
+
+@pytest.mark.parametrize(
+    "kind, method, stack, parameters",
+    [
+        ("3d", "fov_background", True, {"method": "scale"}),
+        ("3d", "fov_background", False, {}),
+        ("3d", "ring", True, {"r_in": "0.5 deg", "width": "0.3 deg"}),
+        ("1d", "reflected", True, {"binsz": "0.03 deg"}),
+        ("1d", None, False, {}),
+    ],
+)
+def test_stock_settings_give_the_stock_result(store, tmp_path, kind, method, stack, parameters):
+    geom = WcsGeom.create(skydir=TARGET, width=4, binsz=0.1)
+    geom.region_mask([CircleSkyRegion(TARGET, 0.3 * u.deg)], False).write(tmp_path / "mask.fits")
+    background = {"exclusion": str(tmp_path / "mask.fits"), "parameters": parameters}
+    changes = {"datasets": {"background": background}, "observations": {"obs_ids": [3, 1]}}
+    config = settings(store, kind, method, stack, **changes)
+    stock = reduced(config, Analysis).datasets
+    config["general"]["cache_dir"] = str(tmp_path)
+    for resumed in (False, True):
+        ours = reduced(config)
+        assert list(ours.runs["resumed"]) == [resumed] * 2
+        assert_same(ours.datasets, stock)
+    assert ours.datasets.names == (["stacked"] if stack else ["3", "1"])
+
+
+@pytest.mark.parametrize("stack", [True, False])
+@pytest.mark.parametrize("kind", ["3d", "1d"])
+def test_every_step_recovers_the_source(store, learnt, tmp_path, kind, stack):
+    config = settings(store, kind, stack=stack, light_curve=LIGHT_CURVE)
+    if kind == "3d":
+        config["general"]["cache_dir"] = learnt.config.general.cache_dir
+    else:
+        config["general"]["cache_dir"] = tmp_path
+        config["datasets"]["background"] |= acceptance(learnt)["background"]
+    analysis = reduced(config)
+    assert list(analysis.runs["NN_STATUS"]) == ["ok"] * 3
+    if kind == "3d":
+        analysis.get_excess_map()
+        assert analysis.excess_map.sqrt_ts.get_by_coord((TARGET, 3 * u.TeV)) > 15
+    analysis.set_models(source(2.2, 2e-11))
+    analysis.run_fit()
+    spectrum = analysis.models["source"].spectral_model
+    assert abs(spectrum.index.value - INDEX) < 3 * spectrum.index.error < 0.5
+    assert abs(spectrum.amplitude.value - AMPLITUDE) < 3 * spectrum.amplitude.error < 0.4e-11
+    analysis.get_flux_points()
+    analysis.get_light_curve()
+    assert analysis.light_curve.norm.data.size == 3
+    for points in (analysis.flux_points.data, analysis.light_curve):
+        assert (abs(points.norm.data - 1) < 3 * points.norm_err.data).all()
+    assert len(analysis.datasets) == (1 if stack else 3)
+    if kind == "3d":
+        analysis.get_excess_map()
+        residual = analysis.excess_map.sqrt_ts.data
+        assert np.nanmax(abs(residual)) < 4.5 and abs(np.nanmean(residual)) < 0.2
+
+
+def test_the_background_is_learnt_and_is_not_the_template(store, learnt):
+    """The simulated runs' true background differs from their response by design."""
+    assert learnt.background_maker.is_fitted
+    dataset = learnt.datasets[0]
+    true = 0
+    for observation in learnt.observations:
+        events = observation.events
+        offset = events.radec.separation(observation.pointing.fixed_icrs)
+        background = events.table["MC_ID"] == 0
+        counts = dataset.counts.copy(data=0.0)
+        counts.fill_events(events.select_row_subset(background & (offset < 1.8 * u.deg)))
+        true += counts.data.sum()
+    assert abs(dataset.background.data.sum() / true - 1) < 0.04
+    alone = settings(store, datasets={"background": {"parameters": {"learn": False}}})
+    alone["observations"]["obs_ids"] = [1]
+    assert not reduced(alone).background_maker.is_fitted
+
+
+def test_spectra_are_fitted_in_the_safe_energies_alone(store, learnt):
+    """Stock 1D applies the safe mask after the background; "bkg-peak" needs it that way."""
+    changes = acceptance(learnt) | {
+        "safe_mask": {"methods": ["aeff-default", "bkg-peak"]},
+        "geom": {"axes": {"energy": {"min": "0.01 TeV", "nbins": 12}}},
+    }
+    analysis = reduced(settings(store, "1d", datasets=changes, observations={"obs_ids": [1]}))
+    run = analysis.runs[0]
+    assert 0.2 < run["threshold"] < 0.6
+    energy = analysis.observations[0].events.energy
+    assert run["NN_COUNTS"] < (energy > 0.2 * u.TeV).sum()
+
+
+def test_time_slices_of_one_run_stay_apart(store):
+    times = {
+        "start": ["2020-01-01T20:00:00", "2020-01-01T20:10:00"],
+        "stop": ["2020-01-01T20:10:00", "2020-01-01T20:20:00"],
+    }
+    whole = settings(store, "3d", "fov_background", False, observations={"obs_ids": [1]})
+    counts = reduced(whole).runs["counts"][0]
+    whole["observations"]["obs_time"] = times
+    analysis = reduced(whole)
+    assert analysis.datasets.names == ["1-1", "1-2"]
+    assert analysis.runs["counts"].sum() == counts
+
+
+def test_separation(store, learnt):
+    config = settings(store, separation={"parameters": {"n_members": 2}})
+    analysis = NNAnalysis(config)
+    with pytest.raises(RuntimeError, match="get_datasets"):
+        analysis.get_separation()
+    analysis.datasets = learnt.datasets
+    result = analysis.get_separation()
+    assert result is analysis.separation and len(result.members) == 2
+    true = sum(
+        ((e.table["MC_ID"] > 0) & (e.energy > 1 * u.TeV) & (e.energy < 10 * u.TeV)).sum()
+        for e in (observation.events for observation in learnt.observations)
+    )
+    assert abs(result.source_counts - true) < 2 * result.source_counts_err
+    analysis.config.datasets.type = "1d"
+    with pytest.raises(ValueError, match="separation: it works on maps"):
+        analysis.get_separation()
+
+
+def test_a_region_without_a_radius_needs_rad_max(store):
+    with pytest.raises(ValueError, match="on_region needs a radius"):
+        reduced(settings(store, "1d", datasets={"on_region": {"radius": None}}))
+
+
+def test_magic_agrees_with_the_wobble_background(gammapy_data):
+    config = NNAnalysisConfig.read(Path(__file__).parents[2] / "examples/magic.yaml")
+    config.observations.obs_ids = [5029747]
+    ours = reduced(config).runs[0]
+    config.datasets.background.method = "reflected"
+    stock = reduced(config).runs[0]
+    assert ours["counts"] == stock["counts"]
+    assert abs(ours["background"] - stock["background"]) < 3 * np.sqrt(stock["background"] / 3)

@@ -1,0 +1,160 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from astropy.io import fits
+
+from gammapy_nn.analysis import NNAnalysis
+from gammapy_nn.utils.threads import torch_threads
+from tests.analysis.mock_store import assert_same, settings
+from tests.analysis.test_core import reduced
+
+COUNTS_ONLY = {"map_selection": ["counts", "background"]}
+
+
+def quick(store, cache, **general):
+    general["cache_dir"] = str(cache)
+    return settings(store, method="fov_background", general=general, datasets=COUNTS_ONLY)
+
+
+def resumed(config):
+    return list(reduced(config).runs["resumed"])
+
+
+def test_workers_give_the_serial_result_after_torch_ran_in_the_parent(store, learnt):
+    with torch_threads(2):
+        (torch.ones(400, 400) @ torch.ones(400, 400)).exp().sum()
+        parallel = reduced(settings(store, general={"n_jobs": 2}))
+    assert_same(parallel.datasets, learnt.datasets, rtol=1e-12)
+    assert list(parallel.runs["name"]) == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_failure_names_its_run_and_cause_and_loses_no_finished_run(own_store, tmp_path, n_jobs):
+    path, config = own_store / "run2.fits", quick(own_store, tmp_path / "cache", n_jobs=n_jobs)
+    whole = path.read_bytes()
+    with fits.open(path, mode="update") as hdus:
+        hdus["EVENTS"].columns.change_name("ENERGY", "ENERGIE")
+    with pytest.raises(RuntimeError, match="Run 2 failed: .*ENERGY"):
+        reduced(config)
+    path.write_bytes(whole)
+    assert resumed(config)[:2] == [True, False]
+
+
+@pytest.mark.parametrize("method", ["nn", "fov_background"])
+def test_a_truncated_run_is_named(own_store, method):
+    path = own_store / "run1.fits"
+    path.write_bytes(path.read_bytes()[:20_000])
+    with pytest.raises((ValueError, RuntimeError), match="Run 1.*run1.fits"):
+        reduced(settings(own_store, method=method))
+
+
+def test_runs_are_redone_when_their_inputs_or_settings_change(own_store, tmp_path):
+    config = quick(own_store, tmp_path / "cache")
+    assert resumed(config) == [False] * 3
+    config["datasets"]["stack"], config["fit"] = False, {"fit_range": {"min": "2 TeV"}}
+    assert resumed(config) == [True] * 3
+
+    path, before = own_store / "run2.fits", (own_store / "run2.fits").stat()
+    with fits.open(path, mode="update") as hdus:
+        hdus["EVENTS"].data["ENERGY"] *= 1.1
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    kept = tmp_path / "cache/run-3.fits"
+    kept.write_bytes(kept.read_bytes()[:-3000])
+    assert resumed(config) == [True, False, False]
+
+    config["observations"]["obs_ids"] = [1]
+    config["datasets"]["background"]["exclusion"] = str(mask := tmp_path / "mask.reg")
+    for radius in (0.3, 0.4):
+        mask.write_text(f"icrs\ncircle(83.6, -22, {radius})")
+        assert resumed(config) == [False]
+    config["datasets"]["safe_mask"]["parameters"]["offset_max"] = "1.5 deg"
+    assert resumed(config) + resumed(config) == [False, True]
+
+    analysis = NNAnalysis(config)
+    analysis.get_observations()
+    analysis.observations[0].bkg = analysis.observations[0].bkg
+    analysis.get_datasets()
+    assert not analysis.runs["resumed"][0]
+
+
+def test_what_is_learnt_is_kept_and_ties_each_run_to_all_others(store, learnt, tmp_path):
+    cache = shutil.copytree(learnt.config.general.cache_dir, tmp_path / "cache")
+    (cache / "run-2.fits").unlink()
+    config, lines = settings(store, general={"cache_dir": cache}), []
+    analysis = NNAnalysis(config, lines.append)
+    analysis.get_observations()
+    analysis.get_datasets()
+    assert "acceptance is kept" in lines[0]
+    assert list(analysis.runs["resumed"]) == [True, False, True]
+    assert_same(analysis.datasets, learnt.datasets, rtol=1e-12)
+    config["observations"]["obs_ids"] = [1]
+    assert resumed(config) == [False]
+    assert len(list(cache.glob("maker-*"))) == 1
+
+
+def test_unusable_runs_are_listed_with_their_cause(store, tmp_path):
+    config = quick(store, tmp_path)
+    wcs = config["datasets"]["geom"]["wcs"]
+    wcs["skydir"]["lat"], wcs["width"]["height"] = "-19.3 deg", "1 deg"
+    config["datasets"]["geom"]["selection"]["offset_max"] = "2 deg"
+    for _ in range(2):
+        runs = reduced(config).runs
+        assert list(runs["used"]) == [True, False, False]
+        assert "outside the FOV" in runs["notes"][2]
+    wcs["skydir"]["lat"] = "0 deg"
+    with pytest.raises(ValueError, match="None of the 3 runs can be used.*outside the FOV"):
+        reduced(config)
+
+
+RAY_JOB = """
+import socket, sys
+assert [name for _, name in socket.if_nameindex()] == ["lo"]
+import pytest, ray
+from astropy.io import fits
+from gammapy.datasets import Datasets
+from tests.analysis.mock_store import assert_same, settings, source
+from tests.analysis.test_core import reduced
+
+store, serial, acceptance = sys.argv[1:]
+ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+config = settings(store, general={"n_jobs": 2, "parallel_backend": "ray"})
+config["datasets"]["background"]["parameters"] = {"acceptance_file": acceptance}
+analysis = reduced(config)
+assert_same(analysis.datasets, Datasets.read(serial))
+assert "ray.util.multiprocessing" in sys.modules
+analysis.set_models(source())
+analysis.run_fit()
+assert analysis.fit_result.success
+with fits.open(store + "/run2.fits", mode="update") as hdus:
+    hdus["EVENTS"].columns.change_name("ENERGY", "ENERGIE")
+with pytest.raises(RuntimeError, match="Run 2 failed: .*ENERGY"):
+    reduced(config)
+ray.shutdown()
+"""
+
+
+def test_ray_gives_the_serial_result_and_its_errors(own_store, learnt, tmp_path, pytestconfig):
+    """Ray calls cloud metadata addresses when it starts, so it gets no network but loopback."""
+    pytest.importorskip("ray")
+    confined = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*confined, "true"]).returncode:
+        pytest.skip("needs a network namespace")
+    learnt.datasets.write(tmp_path / "serial.yaml")
+    files = [
+        own_store,
+        tmp_path / "serial.yaml",
+        learnt.config.general.cache_dir / "acceptance.fits",
+    ]
+    job = subprocess.run(
+        [*confined, sys.executable, "-c", RAY_JOB, *map(str, files)],
+        cwd=pytestconfig.rootpath,
+        env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert job.returncode == 0, job.stderr[-4000:]
