@@ -1,10 +1,12 @@
 """What each feature tells on its own, to catch one that gives the label away."""
 
 import logging
+import re
 
 import numpy as np
-from astropy.table import Table
+from astropy.table import Row, Table
 
+from ..features import ZENITH_COLUMNS
 from .roc import ROC
 from .training_set import N_FOLDS, TrainingSet
 
@@ -12,14 +14,15 @@ log = logging.getLogger(__name__)
 
 LEAK_AUC = 0.99
 MAX_EVENTS = 100_000
+_DIRECTION = re.compile(r"(^|_)(az|azimuth|alt|altitude|ra|dec|g?lon|g?lat)$", re.IGNORECASE)
 
 
-def audit_features(data: TrainingSet) -> Table:
-    """A row for each feature: ``auc`` alone, ``is_constant``, ``gives_label``, ``is_setting``.
+def audit_features(data: TrainingSet, named: bool) -> Table:
+    """A row for each feature: ``auc`` alone, ``is_constant``, ``gives_label`` and ``is_used``.
 
     The AUC is the better of a plain cut's and of a held-out histogram's, which also sees a label
-    in a pattern of values. ``is_setting`` marks a feature with few values in one of the classes,
-    as a pointing or a run number has.
+    in a pattern of values. Unless the features were ``named``, two kinds are not used: directions
+    on the sky, and one that gives the label away with few values, as a run number does.
     """
     rows = np.concatenate(
         [
@@ -32,10 +35,12 @@ def audit_features(data: TrainingSet) -> Table:
     table["auc"] = [_auc_alone(column, is_gamma, fold) for column in data.x[rows].T]
     table["is_constant"] = data.x.min(axis=0) == data.x.max(axis=0)
     table["gives_label"] = table["auc"] >= LEAK_AUC
-    table["is_setting"] = [
+    is_setting = [
         any(len(np.unique(c[side])) <= max(side.sum() // 20, 1) for side in (is_gamma, ~is_gamma))
         for c in data.x[rows].T
     ]
+    is_direction = [bool(_DIRECTION.search(x)) and x not in ZENITH_COLUMNS for x in data.labels]
+    table["is_used"] = named | ~(table["gives_label"] & is_setting | is_direction)
     return table
 
 
@@ -61,10 +66,7 @@ def announce(report: Table, derived: bool) -> None:
     With ``derived``, the features are the classifier's own choice, and a constant one is no news.
     """
     if not np.any(report["is_used"] & ~report["is_constant"]):
-        faults = [
-            f"{row['feature']!s} {'is constant' if row['is_constant'] else 'gives the label away'}"
-            for row in report
-        ]
+        faults = [f"{row['feature']!s} {_fault(row)}" for row in report]
         raise ValueError(f"There is no feature to learn from: {', '.join(faults)}")
     for row in report:
         name = str(row["feature"])
@@ -79,3 +81,11 @@ def announce(report: Table, derived: bool) -> None:
                 if row["is_used"]
                 else "It is left out; name the features to keep it.",
             )
+        elif not row["is_used"]:
+            log.warning("The column %r %s; name the features to keep it", name, _fault(row))
+
+
+def _fault(row: Row) -> str:
+    if row["is_constant"]:
+        return "is constant"
+    return "gives the label away" if row["gives_label"] else "is left out as a direction"

@@ -17,7 +17,13 @@ from ..model import Model
 from ..splits import shower_folds, shower_ids
 from ..stereo.images import has_images
 from ..water.hawc import with_hawc_features
-from ..water.names import CUT_FEATURES, EXTRA_FEATURES, PAPER_FEATURES, fhit_binning
+from ..water.names import (
+    CUT_FEATURES,
+    EXTRA_FEATURES,
+    HAWC_LIST_FEATURES,
+    PAPER_FEATURES,
+    fhit_binning,
+)
 from .audit import announce, audit_features
 from .binning import Binning
 from .checks import check_showers, compare_zenith_angles, weighted_rows
@@ -34,7 +40,7 @@ from .training_set import N_FOLDS, TrainingSet, balanced_weights
 
 log = logging.getLogger(__name__)
 
-_PRESETS = {"hillas": HILLAS_FEATURES, "hawc": PAPER_FEATURES}
+_PRESETS = {"hillas": HILLAS_FEATURES, "hawc": PAPER_FEATURES, "hawc-list": HAWC_LIST_FEATURES}
 _CLASSES = ("gammas", "hadrons")
 
 
@@ -46,11 +52,12 @@ class GammaHadronClassifier(Model):
 
     Parameters
     ----------
-    features : list of str, "hillas" or "hawc", optional
-        The columns to use, the six features of the H.E.S.S. BDT, or the 20 of HAWC. By default a
-        DL1 event table gets `TelescopeFeatures` (that of one telescope, its image's shape), a
-        water-Cherenkov table the features of `~gammapy_nn.reco.water` that it holds, and any other
-        table all its numeric columns but truth, ids and weights.
+    features : list of str, "hillas", "hawc" or "hawc-list", optional
+        The columns to use, the six features of the H.E.S.S. BDT, the 20 of HAWC, or the eight in
+        HAWC's public event lists. By default a DL1 event table gets `TelescopeFeatures` (that of
+        one telescope, its image's shape), a water-Cherenkov table the features of
+        `~gammapy_nn.reco.water` that it holds, and any other table all its numeric columns but
+        truth, ids and weights.
     method : {"blend", "bdt", "mlp", "cnn", "cuts"}
         A blend of boosted trees and networks (default); or HAWC's boosted trees, multilayer
         perceptron, hybrid CNN, or standard cuts, which events pass with ``gh_score >= 0.5``.
@@ -126,11 +133,7 @@ class GammaHadronClassifier(Model):
             tables = [with_columns(*pair) for pair in zip(tables, derived, strict=True)]
         bins = _default_binning(tables) if self.binning is None else self.binning
         inputs, data = _training_set(tables, names, folds, bins)
-        report = audit_features(data)
-        # A column that nobody asked for must not spoil the model.
-        unasked = self.features is None and telescopes is None
-        report["is_used"] = ~(report["gives_label"] & report["is_setting"] & unasked)
-        report.remove_column("is_setting")
+        report = audit_features(data, named=self.features is not None or telescopes is not None)
         announce(report, derived=telescopes is not None and self.features is None)
         if not report["is_used"].all():
             names = list(report["feature"][report["is_used"]].tolist())
@@ -150,7 +153,13 @@ class GammaHadronClassifier(Model):
         if "f_hit" in shared and shared & set(CUT_FEATURES):
             known = CUT_FEATURES if self.method == "cuts" else PAPER_FEATURES + EXTRA_FEATURES
             return [name for name in known if name in shared]
-        return [name for name in default_features(tables[0]) if name in shared]
+        names = [name for name in default_features(tables[0]) if name in shared]
+        if names == ["n_hits"]:
+            raise ValueError(
+                "These tank events have no features yet. Train a WaterReconstructor (task: water), "
+                "apply it to both samples, and train the classifier on its output."
+            )
+        return names
 
     def feature_table(self, events: Table) -> Table:
         """``events`` with the features that the classifier derives from its other columns."""

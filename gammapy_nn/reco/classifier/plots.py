@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from ..columns import require
@@ -80,6 +81,11 @@ def plot_bins(
     for part in series:
         text = ", ".join(filter(None, [label, _bin_label(part, 0, others)]))
         plot_binned(part, first, column, error, ax, label=text or None, **kwargs)
+    if column == "q_factor" and "is_limited" in table.colnames and table["is_limited"].any():
+        limited = table[table["is_limited"]]
+        points = (np.asarray(limited[name]) for name in (f"{first}_center", column))
+        style = {"marker": "^", "s": 110, "facecolor": "none", "edgecolor": "0.4"}
+        ax.scatter(*points, label="out of hadrons: may be higher", **style)  # type: ignore[arg-type]
     low, high = table[f"{first}_low"].min(), table[f"{first}_high"].max()
     if low > 0 and high > 10 * low:
         ax.set_xscale("log")
@@ -92,11 +98,14 @@ def plot_rocs(evaluation: "ClassifierEvaluation", ax: Axes | None) -> Axes:
     """See `ClassifierEvaluation.plot_roc`."""
     ax, table = get_axes(ax), evaluation.table
     filled = np.flatnonzero(np.isfinite(table["auc"]))
-    colors = plt.get_cmap("viridis")(np.linspace(0, 0.9, len(filled)))
-    for row, color in zip(filled, colors, strict=True):
+    colors = plt.get_cmap("viridis")
+    for row in filled:
+        color = colors(row / max(len(table) - 1, 1))
         evaluation.roc(row).plot(ax, _bin_label(table, row, _axes_of(table)), color=color)
     if len(filled) > MAX_LEGEND:
         ax.legend().remove()
+        bins = plt.cm.ScalarMappable(Normalize(0, len(table) - 1), colors)
+        ax.figure.colorbar(bins, ax=ax, label="Bin")
     return ax
 
 

@@ -10,7 +10,7 @@ from .sample import Sample, effective_counts
 from .settings import CutSettings
 from .training_set import TrainingSet
 
-N_STEPS = 48  # candidate cuts on each feature
+N_STEPS, N_LOOSE = 44, 16  # candidate cuts on each feature
 MAX_FEATURES = 40
 
 
@@ -47,13 +47,20 @@ def cut_margin(x: np.ndarray, cut: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.arcsinh(np.minimum(((x - cut) * slope).min(axis=1), 1e3))
 
 
+def _candidates(sample: Sample, is_gamma: np.ndarray, settings: CutSettings) -> np.ndarray:
+    """Lower limits that cost gammas, and looser ones for bins where those leave too few hadrons."""
+    shares = 1 - (1 - settings.gamma_efficiency) * np.linspace(0, 1, N_STEPS) ** 1.5
+    tight = cuts_keeping(sample[is_gamma], shares)
+    below = sample[sample.score < tight[0]]
+    loose = cuts_keeping(below, np.geomspace(0.01, 0.7, N_LOOSE)) if len(below) else []
+    return np.unique(np.concatenate([[-np.inf], loose, tight]))
+
+
 def _search(
     x: np.ndarray, is_gamma: np.ndarray, weight: np.ndarray, settings: CutSettings
 ) -> np.ndarray | None:
     """Lower limits with the best Q: exhaustive for up to three features, else pair by pair."""
-    gammas = [Sample(c[is_gamma], weight[is_gamma], np.arange(is_gamma.sum())) for c in x.T]
-    shares = 1 - (1 - settings.gamma_efficiency) * np.linspace(0, 1, N_STEPS - 1) ** 1.5
-    grids = [np.append(-np.inf, np.unique(cuts_keeping(sample, shares))) for sample in gammas]
+    grids = [_candidates(Sample(c, weight, np.arange(len(c))), is_gamma, settings) for c in x.T]
     # An event passes the candidates up to its level.
     levels = np.stack([np.searchsorted(g, c, "right") - 1 for g, c in zip(grids, x.T, strict=True)])
     floor = settings.gamma_efficiency * weight[is_gamma].sum() * (1 - 1e-9)

@@ -109,6 +109,7 @@ def _cross_validated(
         *(gammas, hadrons, trained.bins, config.rule, floor),
         cuts=0.5 if other.method == "cuts" else None,
         min_hadrons=config.min_hadrons,
+        n_folds=config.n_folds,  # so that score cuts and standard cuts are chosen on as many events
         random_state=config.random_state,
     )
 
@@ -127,7 +128,8 @@ def _report(
     floor: Any = config.gamma_efficiency or 0.5
     baseline = None
     if config.baseline is not None:
-        settings = {"gamma_efficiency": floor} if config.baseline == "cuts" else {}
+        limits = {"gamma_efficiency": floor, "min_hadrons": config.min_hadrons}
+        settings = limits if config.baseline == "cuts" else {}
         other = _untrained(config, config.baseline_features, config.baseline, settings)
         baseline = _cross_validated(config, model, other, tables, floor)
         if config.baseline == "cuts":  # as HAWC compares them

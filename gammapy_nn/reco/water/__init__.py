@@ -6,6 +6,7 @@ _MODULES = {
     "CUT_FEATURES": ".names",
     "Calibration": ".calibration",
     "EXTRA_FEATURES": ".names",
+    "HAWC_LIST_FEATURES": ".names",
     "PAPER_FEATURES": ".names",
     "WaterReconstructor": ".reconstructor",
     "attach_hits": ".hits",

@@ -23,6 +23,12 @@ PAPER_FEATURES = (
     *ANNULI,
 )
 
+#: Those of them that HAWC's public event lists give.
+HAWC_LIST_FEATURES = (
+    *("core_distance", "zenith", "f_hit", "log_energy_nn", "log_energy_gp"),
+    *("ldf_chi2", "pincness", "compactness"),
+)
+
 #: Further features that the same fits give.
 EXTRA_FEATURES = (
     "ldf_age",

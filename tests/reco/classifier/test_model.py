@@ -117,6 +117,12 @@ def test_standard_cuts_find_the_best_q_in_each_bin():
     assert not model.predict(Table({"size": [3.0], "a": [0.0], "b": [0.0]}))["gh_is_valid"][0]
 
 
+def test_standard_cuts_still_cut_where_the_classes_do_not_overlap():
+    gammas, hadrons = (Table({"x": np.linspace(low, low + 1, 500)}) for low in (2, 0))
+    passed = GammaHadronClassifier(["x"], "cuts").fit(gammas, hadrons).predict(hadrons)["gh_score"]
+    assert 20 <= np.sum(passed >= 0.5) < 30
+
+
 def test_a_feature_that_gives_the_label_away_is_reported(caplog):
     gammas, hadrons = both(300)
     gammas["azimuth"], hadrons["azimuth"] = 0.0, 180.0
@@ -126,6 +132,19 @@ def test_a_feature_that_gives_the_label_away_is_reported(caplog):
     assert named.inputs.names == ["width", "azimuth"]
     assert quick(features=None).fit(gammas, hadrons).inputs.names == [*FEATURES, "zenith"]
     assert "It is left out" in caplog.text
+
+
+def test_the_direction_of_a_point_source_is_no_default_feature(caplog):
+    gammas, hadrons = both(300)
+    gammas["Hillas_alt"], hadrons["Hillas_alt"] = np.linspace([69.5, 67], [70.5, 73], 300).T
+    assert "Hillas_alt" not in quick(features=None).fit(gammas, hadrons).inputs.names
+    assert "'Hillas_alt' is left out as a direction" in caplog.text
+
+
+def test_tank_events_need_their_reconstruction_first():
+    tables = (Table({"n_hits": np.arange(50) + shift}) for shift in (0, 9))
+    with pytest.raises(ValueError, match="task: water"):
+        quick(features=None).fit(*tables)
 
 
 def test_a_label_in_a_pattern_of_values_is_found_too():
