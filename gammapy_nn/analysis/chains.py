@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from regions import CircleSkyRegion, SkyRegion
 
 from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.offline import offline
 from . import chains_plots
 from .chains_measure import METHODS, SHAPES, Chain
-from .reduction import offline
 from .selection import open_data_store
 
 TABLES = ("statistics", "positions", "spectra", "theta_squared", "sensitivity")
@@ -84,7 +84,7 @@ class ChainComparison:
     def write(
         self, folder: PathLike, overwrite: bool = False, reference: SpectralModel | None = None
     ) -> None:
-        """Write the tables as ECSV, the plots as PNG, and ``excess_N.fits`` for each chain in turn."""
+        """Write ECSV tables, PNG plots, and ``excess_N.fits`` for each chain in turn."""
         folder = expand(folder)
         maps = {f"excess_{n}.fits": image for n, image in enumerate(self.excess_maps.values(), 1)}
         stored = {f"{name}.ecsv": getattr(self, name) for name in TABLES} | maps

@@ -193,7 +193,7 @@ class Chain:
         return maps.npred_excess.get_image_by_idx((0,))
 
     def position(self) -> dict[str, u.Quantity]:
-        """A round Gaussian fitted to the excess: its centre, errors, width, and the target's distance."""
+        """The centre, errors and width of a round Gaussian fitted to the excess."""
         image = self._image.cutout(self.target, 6 * self.on_radius)
         geom = image.counts.geom
         image.exposure = Map.from_geom(geom.as_energy_true, data=1.0, unit="cm2 s")

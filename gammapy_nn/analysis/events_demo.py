@@ -30,11 +30,11 @@ from ..dl3.sky import SIDEREAL_DAY
 from ..reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
 from ..simulation.showers import ARRAYS, Primaries
 from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.offline import offline
 from .chains import ChainComparison, compare_chains, spectrum_row
 from .chains_measure import stack, true_axis
 from .events_demo_samples import ARRAY, simulate_samples
 from .measure import fit_spectrum, power_law
-from .reduction import offline
 
 log = logging.getLogger(__name__)
 

@@ -173,7 +173,8 @@ def _pointing(config: PointingConfig, overwrite: bool) -> Iterator[str]:
     for run, part in zip(runs, selected, strict=True):
         yield (
             f"Run {run.obs_id}: {len(part.columns['TIME'])} of {len(run.events)} events, "
-            f"{run.ontime.value * run.live_fraction:.0f} s live, zenith {90 - run.alt.value:.1f} deg"
+            f"{run.ontime.value * run.live_fraction:.0f} s live, "
+            f"zenith {90 - run.alt.value:.1f} deg"
         )
     if selected:
         own = selected[0].irfs

@@ -164,7 +164,7 @@ def _step(turns: np.ndarray) -> np.ndarray:
 
 
 def _transits(gti: GTI, hours: np.ndarray, off_area: np.ndarray) -> np.ndarray:
-    """The exposure at each right ascension: the good time, folded with the hour-angle acceptance."""
+    """The exposure by right ascension: the good time, folded with the hour-angle acceptance."""
     ends = good_time.from_table(gti, RunSettings()) / SIDEREAL_DAY * _STEPS
     whole, part = np.divmod(ends, 1)
     live = np.zeros(_STEPS)

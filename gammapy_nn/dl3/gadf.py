@@ -15,8 +15,9 @@ from gammapy.data import (
     ObservationMetaData,
 )
 
+from ..utils.offline import offline
 from .irfs import GADF, IRFs
-from .sky import EPOCH, TIME_KEYWORDS, offline, to_time
+from .sky import EPOCH, TIME_KEYWORDS, to_time
 
 #: The type and the unit of each column of EVENTS.
 _COLUMNS = {
@@ -41,7 +42,7 @@ class GadfRun:
 
     def _table(self) -> Table:
         columns = [
-            Column(data, name, *_COLUMNS[name][:1], unit=_COLUMNS[name][1], copy=False)
+            Column(np.asarray(data, _COLUMNS[name][0]), name, unit=_COLUMNS[name][1], copy=False)
             for name, data in self.columns.items()
         ]
         return Table(columns, meta=self.keywords.copy(), copy=False)

@@ -15,13 +15,14 @@ from .. import __version__
 from ..reco import frames
 from ..reco.columns import find_column, require, values
 from ..utils.config import validate
+from ..utils.offline import offline
 from . import good_time
 from .cuts import Cuts
 from .dl2 import is_reconstructed
 from .gadf import GadfRun
 from .irfs import GADF, IRFs, as_list, cosine_distance, zenith_text
 from .settings import RunSettings
-from .sky import TIME_KEYWORDS, column_seconds, offline, to_alt_az, to_icrs, to_time
+from .sky import TIME_KEYWORDS, column_seconds, to_alt_az, to_icrs, to_time
 
 log = logging.getLogger(__name__)
 

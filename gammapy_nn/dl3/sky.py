@@ -1,8 +1,6 @@
 """Times as seconds from one epoch, and horizon coordinates turned into ICRS."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import astropy.units as u
@@ -15,6 +13,7 @@ from gammapy.utils.time import time_ref_from_dict
 
 from ..reco import frames
 from ..reco.columns import find_column, unit_of, values
+from ..utils.offline import offline
 from .settings import RunSettings
 
 log = logging.getLogger(__name__)
@@ -35,13 +34,6 @@ _BLOCK = 32_768  # events whose vectors fit the processor's cache
 _FIRST, _LAST = -31 * 3.156e7, 99 * 3.156e7  # 1970 and 2100
 
 
-@contextmanager
-def offline() -> Iterator[None]:
-    """Use the Earth's orientation and the leap seconds that are installed, however old."""
-    with iers.conf.set_temp("auto_download", False), iers.conf.set_temp("auto_max_age", None):
-        yield
-
-
 def to_seconds(time: Time) -> np.ndarray:
     """Seconds from `EPOCH`; NaN where masked."""
     with offline():
@@ -59,8 +51,8 @@ def to_time(seconds: Any) -> Time:
 def column_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarray:
     """A column of times as seconds from `EPOCH`.
 
-    It holds `~astropy.time.Time`, dates, numbers in the ``time_format`` of ``settings``, or the time
-    elapsed since the table's MJDREFI and MJDREFF.
+    It holds `~astropy.time.Time`, dates, numbers in the ``time_format`` of ``settings``, or the
+    time elapsed since the table's MJDREFI and MJDREFF.
     """
     name = find_column(table, name)
     if name not in table.colnames:

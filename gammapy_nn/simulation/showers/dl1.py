@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,15 +114,28 @@ class DL1Writer:
         self._writer = HDF5TableWriter(str(path), mode="w", add_prefix=False, filters=_FILTERS)
         self._subarray.to_hdf(self._writer.h5file)
         self._obs_ids: list[int] = []
+        self._path, self._rows = path, Counter[str]()
 
     def __enter__(self) -> "DL1Writer":
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, failure: Any, *_: Any) -> None:
         try:
             metadata.write_to_hdf5(self._reference().to_dict(), self._writer.h5file)
         finally:
             self._writer.close()
+        if failure is None:
+            self._check_written()
+
+    def _check_written(self) -> None:
+        """PyTables says nothing when a write fails, but HDF5 refuses to open a short file."""
+        try:
+            with tables.open_file(self._path) as h5:
+                complete = all(h5.get_node(at).nrows == n for at, n in self._rows.items())
+        except (tables.HDF5ExtError, tables.NoSuchNodeError, OSError):
+            complete = False
+        if not complete:
+            raise OSError(f"{self._path.name} could not be written in full. Is the disk full?")
 
     def write(self, obs_id: int, batch: Batch) -> None:
         """Append triggered events."""
@@ -245,6 +259,7 @@ class DL1Writer:
         for name, column in table.columns.items():
             column.info.meta = {"NAME": _PREFIX.sub("", name)}
         write_table(table, self._writer.h5file, path, append=True, filters=_FILTERS)
+        self._rows[path] += len(table)
 
     @staticmethod
     def _trigger(index: Table) -> Table:

@@ -1,0 +1,150 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import astropy.units as u
+import numpy as np
+import pytest
+import tables
+from astropy.coordinates import angular_separation
+from click.testing import CliRunner
+from ctapipe.coordinates import TelescopeFrame
+from ctapipe.image import ImageProcessor
+from ctapipe.io import EventSource, TableLoader, read_table
+from ctapipe.reco import HillasReconstructor
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gammapy_nn.scripts.main import cli
+from gammapy_nn.simulation.showers import ARRAYS, Primaries, simulate_telescopes
+
+NEAR = {"view_cone": "1 deg", "max_impact": "120 m", "reuse": 2}
+GAMMAS = Primaries("gamma", "500 GeV", "1 TeV", azimuth="70 deg", **NEAR)
+SHOWERS = "/simulation/event/subarray/shower"
+
+
+def images(path):
+    with TableLoader(path, dl1_images=True) as loader:
+        return loader.read_telescope_events()
+
+
+@pytest.fixture(scope="module", params=["hess", "magic"])
+def path(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("dl1") / f"{request.param}.h5"
+    simulate_telescopes(path, GAMMAS, 8, request.param)
+    return path
+
+
+def test_ctapipe_reconstructs_the_true_direction_and_core(path):
+    misses, shifts = [], []
+    with EventSource(path) as source:
+        reconstruct = HillasReconstructor(source.subarray)
+        assert source.subarray.tel[1].camera.geometry.n_pixels in (960, 1039)
+        for event in source:
+            reconstruct(event)
+            found, true = event.dl2.stereo.geometry["HillasReconstructor"], event.simulation.shower
+            misses.append(angular_separation(found.az, found.alt, true.az, true.alt))
+            shifts.append(np.hypot(found.core_x - true.core_x, found.core_y - true.core_y))
+    assert len(misses) >= 14
+    assert np.nanmedian(u.Quantity(misses)) < 0.2 * u.deg
+    assert np.nanmedian(u.Quantity(shifts)) < 25 * u.m
+
+
+def test_image_parameters_are_ctapipes(path):
+    with EventSource(path, max_events=3) as source:
+        processor = ImageProcessor(source.subarray)
+        for event in source:
+            for tel_id, dl1 in event.dl1.tel.items():
+                geometry = source.subarray.tel[tel_id].camera.geometry
+                theirs = processor._parameterize_image(
+                    *(tel_id, dl1.image, dl1.image_mask),
+                    geometry.transform_to(TelescopeFrame()),
+                    dl1.peak_time,
+                )
+                for group in ("hillas", "leakage", "concentration", "morphology"):
+                    for name, value in theirs[group].items():
+                        if name not in ("psi_uncertainty", "transverse_cog_uncertainty"):
+                            ours = dl1.parameters[group][name]
+                            assert u.allclose(ours, value, 1e-3, 1e-5 * u.Quantity(value).unit), (
+                                name
+                            )
+                assert u.allclose(dl1.parameters.timing.slope, theirs.timing.slope, 0.3, 1 / u.deg)
+
+
+def test_thrown_showers_are_recorded(path):
+    (run,) = read_table(path, "/configuration/simulation/run")
+    (thrown,) = read_table(path, "/simulation/service/shower_distribution")
+    assert run["n_showers"] * run["shower_reuse"] == thrown["histogram"].sum() == 16
+    assert (run["spectral_index"], run["max_scatter_range"], run["diffuse"]) == (-2, 120, 1)
+    showers = read_table(path, SHOWERS)
+    assert len(set(showers["true_energy"])) == len(set(showers["event_id"] // 100))
+
+
+def test_seeds_and_detector_faults(tmp_path):
+    def run(name, **options):
+        simulate_telescopes(tmp_path / name, GAMMAS, 3, **options)
+        return images(tmp_path / name)
+
+    first, noisy = run("a.h5"), run("b.h5", nsb_factor=4, dead_fraction=0.2)
+    assert_array_equal(first["image"], run("c.h5")["image"])
+    assert not set(first["true_energy"]) & set(run("d.h5", obs_id=2)["true_energy"])
+    assert set(first["true_energy"]) == set(noisy["true_energy"])
+    assert np.mean(noisy["peak_time"] == 0) == pytest.approx(0.2, abs=0.03)
+    dark = [t["image"][(t["true_image"] == 0) & (t["peak_time"] > 0)].std() for t in (first, noisy)]
+    assert_allclose(dark, np.sqrt(1.16 * np.array([1, 4]) + 0.16), rtol=0.05)
+
+
+def test_protons_are_wider_and_inclined_showers_fainter(tmp_path):
+    def median(name, *arguments, **options):
+        simulate_telescopes(tmp_path / name, Primaries(*arguments, **NEAR | options), 25)
+        table = images(tmp_path / name)
+        return [np.nanmedian(table[f"hillas_{kind}"]) for kind in ("width", "intensity")]
+
+    gamma, proton = (
+        median("g.h5", "gamma", "1 TeV", "1 TeV"),
+        median("p.h5", "proton", *["3 TeV"] * 2),
+    )
+    assert proton[0] > 1.4 * gamma[0] and 0.4 < proton[1] / gamma[1] < 2.5
+    assert median("z.h5", "gamma", "1 TeV", "1 TeV", zenith="60 deg")[1] < 0.4 * gamma[1]
+
+
+def test_light_yield_is_near_corsikas(events_data, tmp_path):
+    array = replace(ARRAYS["hess"], positions=tuple((-x, 0.0) for x in range(0, 201, 25)))
+    primaries = Primaries("gamma", "1 TeV", "1 TeV", zenith="0 deg", max_impact="0 m", reuse=1)
+    simulate_telescopes(tmp_path / "line.h5", primaries, 15, array, images=False)
+    yields = []
+    for path in (tmp_path / "line.h5", events_data / "simtel/gamma_HESS_example.derived.dl1.h5"):
+        with tables.open_file(path) as file:
+            nodes = file.root.simulation.event.telescope.images
+            yields.append([np.median(node.col("true_image_sum")) for node in nodes][:9])
+    assert_allclose(*yields, rtol=0.5)
+
+
+def test_command(tmp_path):
+    def simulate(*options):
+        return CliRunner().invoke(cli, ["simulate", "--out", str(tmp_path / "a.h5"), *options])
+
+    assert "set n_runs (--runs)" in simulate("--zenith=5deg", "--zenith=40deg").output
+    assert "needs a number and a unit" in simulate("--energy-min=50").output
+    assert not list(tmp_path.iterdir())
+    faint = ["--showers=4", "--energy-min=1GeV", "--energy-max=2GeV"]
+    assert "0 of 40" in simulate(*faint, "--zenith=5deg", "--zenith=40deg", "--runs=2").output
+    altitudes = read_table(tmp_path / "a.h5", "/configuration/simulation/run")["min_alt"]
+    assert_allclose(np.rad2deg(altitudes.data), [85, 50])
+    assert "exists" in simulate(*faint).output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
+def test_a_full_disk_leaves_no_file(tmp_path):
+    code = (
+        "import resource, signal\n"
+        "from gammapy_nn.simulation.showers import Primaries, simulate_telescopes\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        "primaries = Primaries('gamma', '300 GeV', '400 GeV', max_impact='50 m')\n"
+        "simulate_telescopes('whole.h5', primaries, 2)\n"
+        "import os; size = os.path.getsize('whole.h5') - 20_000\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))\n"
+        "simulate_telescopes('cut.h5', primaries, 2)"
+    )
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert b"Is the disk full?" in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["whole.h5"]
