@@ -1,8 +1,8 @@
 """The classifiers on the public CTA prod3 files (CTA Consortium), beside ctapipe's.
 
 Five folds by shower. The peer is ctapipe's `ParticleClassifier` with the features and quality cuts
-of its own example configuration, the energies from its `EnergyRegressor`, and its `StereoMeanCombiner`.
-It gets 200 unpruned trees in place of the example's 10, and every choice of forest and weights is
+of its own example configuration, energies from its `EnergyRegressor`, and its `StereoMeanCombiner`.
+It gets 200 deep trees in place of the example's 10, and every choice of forest and weights is
 shown. All methods are scored on the events that are valid for all. About two minutes of one core.
 """
 

@@ -86,10 +86,10 @@ class TelescopeFeatures:
     """The trained step between a DL1 event table and a classifier.
 
     Look-up tables in image size, impact distance and zenith angle, one set for each mirror area,
-    give `HILLAS_FEATURES`. Beside them stand ``log_energy`` (of TeV, from the tables), ``n_images``,
-    ``total_size``, ``mean_impact``, ``cos_zenith`` and ``axis_miss``. With ``extended``, networks
-    also score each image: ``image_score_mean``, ``_sum``, ``_min`` and ``_max``. The names in
-    ``omit`` are left out, because the events bring such columns of their own.
+    give `HILLAS_FEATURES`. Beside them stand ``log_energy`` (of TeV), ``n_images``, ``total_size``,
+    ``mean_impact``, ``cos_zenith`` and ``axis_miss``. With ``extended``, networks also score each
+    image: ``image_score_mean``, ``_sum``, ``_min`` and ``_max``. The names in ``omit`` are left
+    out, because the events bring such columns of their own.
     """
 
     def __init__(self, extended: bool = True, seed: int = 0, omit: Iterable[str] = ()) -> None:
