@@ -17,7 +17,7 @@ from .backgrounds import learn, learns, make_maker
 from .checks import section
 from .masks import mask_on
 from .parameters import STOCK_CLASSES, check_background_parameters, method_names
-from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run
+from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run, reading_once
 from .selection import run_names
 
 ON_SPECTRA = ("nn_1d", "reflected")
@@ -113,7 +113,7 @@ def run_methods(
                 method.stack.add(run.dataset)
                 method.n_used += 1
             else:
-                method.left_out[name] = run.notes[0] if run.notes else "It has no safe bin."
+                method.left_out[name] = " ".join(run.notes) or "It has no safe bin."
 
 
 def _learn(
@@ -142,7 +142,7 @@ class _Worker:
     makers: dict[str, Any]
 
     def __call__(self, task: tuple[str, Observation]) -> Outcomes:
-        name, observation = task
+        name, observation = task[0], reading_once(task[1])
         outcomes: Outcomes = {}
         with naming_run(name):
             observation.events  # noqa: B018 (a damaged file is no fault of a method)

@@ -240,4 +240,7 @@ def _faults(model: type[BaseModel], data: dict, prefix: str = "") -> Iterator[st
         except ValidationError:
             pass
         except (TypeError, IndexError, KeyError, AttributeError, OverflowError):
-            yield f"{prefix}{key}: cannot read the value {value!r}"
+            needs_unit = isinstance(value, int | float) and "astropy" in str(kind)
+            yield (
+                f"{prefix}{key}: cannot read the value {value!r}" + ": it needs a unit" * needs_unit
+            )

@@ -12,18 +12,19 @@ from astropy import units as u
 from gammapy.data import GTI, Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import DatasetsMaker, Maker, SafeMaskMaker
+from gammapy.utils.fits import LazyFitsData
 
 from ..utils.offline import offline
 
 
 @contextmanager
 def logged_warnings() -> Iterator[list[str]]:
-    """Collect the warnings that are logged in the block, which is how makers report failure."""
+    """Collect the warnings that makers log in the block, which is how they report failure."""
     messages: list[str] = []
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.getMessage() not in messages:
+            if ".makers" in record.name and record.getMessage() not in messages:
                 messages.append(record.getMessage())
 
     handler = Collector(logging.WARNING)
@@ -42,6 +43,18 @@ def naming_run(name: str) -> Iterator[None]:
             yield
     except Exception as error:
         raise RuntimeError(f"Run {name} failed: {type(error).__name__}: {error}") from error
+
+
+class _ReadOnce(Observation):
+    aeff, edisp, psf, _bkg, _events = (LazyFitsData(cache=True) for _ in range(5))
+
+
+def reading_once(observation: Observation) -> Observation:
+    """A copy that keeps what it reads. gammapy opens the file anew at each of a dozen uses."""
+    observation = copy.copy(observation)
+    if type(observation) is Observation:
+        observation.__class__ = _ReadOnce
+    return observation
 
 
 @dataclass

@@ -143,11 +143,10 @@ def _fit(analysis: NNAnalysis) -> Section | None:
     section.add_table(table["model", "name", "value", "error", "unit", "frozen"])
     if analysis.flux_points is not None:
         points, model = analysis.flux_points.data, analysis.flux_points.models[0]
+        bounds = plots.safe_range(analysis.datasets)
         section.add_plot(
             f"The spectrum of {model.name}, with statistical errors.",
-            lambda ax: plots.plot_flux_points(
-                points, model, plots.safe_range(analysis.datasets), ax
-            ),
+            lambda ax: plots.plot_flux_points(points, model, bounds, ax),
         )
         section.add_table(_points(points.to_table(sed_type="dnde"), "dnde"))
     return section

@@ -18,7 +18,7 @@ from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns
 from .cache import CachedRun, digest, observation_digests, settings_digest
 from .config import NNAnalysisConfig
-from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run
+from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run, reading_once
 from .selection import run_names
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ class RunWorker:
         with naming_run(name):
             run = cached.load(name) if cached else None
             if run is None:
+                observation = reading_once(observation)
                 with logged_warnings() as notes:
                     dataset = self.reduction.start(name, observation)
                     if dataset is not None:

@@ -32,8 +32,11 @@ def open_data_store(path: PathLike) -> DataStore:
     return store
 
 
-def read_run_list(path: PathLike) -> list[int]:
-    """The run ids in the first column of a text file, which may have the heading OBS_ID."""
+def read_run_list(path: PathLike, known: Sequence[int]) -> list[int]:
+    """The run ids in the first column of a text file, which may have the heading OBS_ID.
+
+    A line that is nothing but ``known`` ids is refused, since all but its first would be lost.
+    """
     path = existing_file(path)
     if path.stat().st_size > MAX_LIST_BYTES:
         raise ValueError(f"{path} is above {MAX_LIST_BYTES:,} bytes: it is no list of runs.")
@@ -45,11 +48,12 @@ def read_run_list(path: PathLike) -> list[int]:
     rows = [(number, row) for number, row in enumerate(cells, 1) if row]
     if rows and re.fullmatch("obs_?(id)?", rows[0][1][0], re.IGNORECASE):
         rows = rows[1:]
-    elif len(rows) == 1 and len(rows[0][1]) > 1 and all(map(str.isdecimal, rows[0][1])):
-        raise ValueError(f"{path} has several numbers in one line. Write one run id in each line.")
     if not rows:
         raise ValueError(f"{path} lists no run.")
+    runs = set(map(str, known))
     for number, row in rows:
+        if row[1:] and runs.issuperset(cell.lstrip("0") for cell in row):
+            raise ValueError(f"{path}, line {number}: write one run id in each line.")
         if not re.fullmatch(r"\d+(\.0)?", row[0]):
             raise ValueError(
                 f"{path}, line {number}: {row[0]!r} is not a run id. Each line must start with "
@@ -64,7 +68,9 @@ def select_ids(store: DataStore, settings: ObservationsConfig) -> list[int]:
         raise ValueError("observations: give obs_ids or obs_file, not both.")
     table = store.obs_table
     known = (store.obs_ids if table is None else table["OBS_ID"]).tolist()
-    ids = read_run_list(settings.obs_file) if settings.obs_file else settings.obs_ids or known
+    ids = settings.obs_ids or known
+    if settings.obs_file is not None:
+        ids = read_run_list(settings.obs_file, known)
     if ids is not known:
         if unknown := set(ids) - set(known).intersection(store.obs_ids.tolist()):
             raise ValueError(f"{settings.datastore} has no run {_listed(sorted(unknown))}.")

@@ -6,6 +6,20 @@ from collections.abc import Callable
 import click
 
 
+class _Once(logging.StreamHandler):
+    """Prints each message once: gammapy repeats some at every read of a file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # This one is said of each flux point, of which only the norm is free anyway.
+        self._seen = {"Reoptimize = False ignored for iminuit backend"}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() not in self._seen:
+            self._seen.add(record.getMessage())
+            super().emit(record)
+
+
 def workflow_options(function: Callable) -> Callable:
     """Add the argument and the options of both commands."""
     for add in (
@@ -32,9 +46,5 @@ def start(config: str, out: str | None, n_jobs: int | None, overwrite: bool, com
     general.outdir, general.n_jobs = out or general.outdir, n_jobs or general.n_jobs
     if not general.log.filename and general.log.level.lower() == "info":
         # gammapy's default level prints several lines for each run; progress takes their place.
-        logging.basicConfig(level=logging.WARNING, format="Warning: %(message)s")
-    # gammapy says this for each flux point, of which only the norm is free anyway.
-    logging.getLogger("gammapy.modeling.iminuit").addFilter(
-        lambda record: not record.getMessage().startswith("Reoptimize = False ignored")
-    )
+        logging.basicConfig(level="WARNING", format="Warning: %(message)s", handlers=[_Once()])
     run_workflow(settings, compare, overwrite, click.echo)

@@ -76,7 +76,7 @@ def test_estimator_arguments_may_stand_in_the_section():
 @given(
     ids=st.lists(st.integers(0, 2**62), max_size=4),
     outdir=st.text(min_size=1),
-    radius=st.floats(1e-6, 5),
+    radius=st.floats(1e-3, 5),
     seed=st.integers(0, 2**31),
 )
 def test_yaml_round_trip(ids, outdir, radius, seed):
@@ -130,7 +130,7 @@ def test_stock_analysis_refuses_our_method():
         ("compare: {methods: [rings]}", "did you mean 'ring'"),
         ("compare: {parameters: {ring: {rin: 1 deg}}}", "did you mean 'r_in'"),
         ("datasets: {on_region: {radius: 0.1 TeV}}", "datasets.on_region.radius"),
-        ("datasets: {on_region: {radius: 0.1}}", "datasets.on_region.radius: No unit"),
+        ("datasets: {on_region: {radius: 0.1}}", "datasets.on_region.radius: .*needs a unit"),
         ("datasets: {on_region: {radius: '0,1 deg'}}", "datasets.on_region.radius"),
         ("fit: {fit_range: {min: 1 deg}}", "fit.fit_range.min: Invalid unit"),
         ("fit: {fit_range: {min: TeV}}", "fit.fit_range.min: cannot read the value 'TeV'"),

@@ -86,4 +86,4 @@ def test_run_lists_as_people_save_them(store, tmp_path, text):
 def test_ambiguous_run_lists_are_refused(tmp_path, content, message):
     (tmp_path / "runs.txt").write_bytes(content)
     with pytest.raises(ValueError, match=message):
-        read_run_list(tmp_path / "runs.txt")
+        read_run_list(tmp_path / "runs.txt", [1, 2, 3, 4])
