@@ -54,6 +54,7 @@ class RunBuilder:
                 torch.stack([views[i].conditions for i in own]),
                 max(field_radius(cubes[i], views[i]) for i in own),
                 name[1],
+                n_nodes=min(max(len(cubes[i].counts) for i in own) + 1, 6),
             )
         return shared_runs(cubes, views, [acceptances[name] for name in names], learn)
 

@@ -17,13 +17,14 @@ class Pointing:
     """A fixed pointing.
 
     ``roll`` is the position angle of the zenith in radians, and ``conditions`` are the logarithms
-    of cos(zenith) and of the optical efficiency, NaN where unknown.
+    of cos(zenith), of the optical efficiency and of the events' median energy in TeV, NaN where
+    unknown.
     """
 
     direction: np.ndarray
     instrument: str = ""
     roll: float = 0.0
-    conditions: tuple[float, float] = (np.nan, np.nan)
+    conditions: tuple[float, float, float] = (np.nan, np.nan, np.nan)
 
     @classmethod
     def of_dataset(cls, dataset: MapDataset) -> "Pointing | None":
@@ -45,7 +46,7 @@ class Pointing:
         known = [np.sin(altitude), efficiency if isinstance(efficiency, int | float) else np.nan]
         zenith, optics = (float(np.log(value)) if value > 0.05 else np.nan for value in known)
         name = meta.obs_info and meta.obs_info.telescope or ""
-        return cls(vector, name, roll, (zenith, optics))
+        return cls(vector, name, roll, (zenith, optics, np.nan))
 
     def view(self, directions: np.ndarray, device: torch.device | str = "cpu") -> View:
         """How the run sees these ``directions``."""

@@ -4,6 +4,7 @@ small corrections that each run adds to it."""
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,13 +17,16 @@ from .weights import FIXED, Prior, Weights
 RADIAL_CENTRES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
 """Offsets of the radial hidden units, in units of the field's radius."""
 
-PIXEL_KIND = (0, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3)
+PIXEL_KIND = (0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3)
 """Of each feature in `fov_features`: curvature, radial unit, gradient or higher asymmetry."""
 
-MAIN = [0, 9, 10]
-"""The curvature and the two gradients among those features."""
+MAIN = [0, 1, 11, 12]
+"""The two curvatures and the two gradients among those features."""
 
-N_NODES = 9
+N_NODES = 12
+
+CROWDING = 0.25
+"""How far nodes in energy follow the events, which crowd at the threshold, and not a log scale."""
 
 
 @dataclass
@@ -30,8 +34,8 @@ class View:
     """How a run sees its pixels.
 
     ``fov`` is each pixel's offset from the pointing in degrees, with y towards the zenith if that
-    is known. ``conditions`` are the logarithms of cos(zenith) and of the optical efficiency, NaN
-    where unknown.
+    is known. ``conditions`` are the logarithms of cos(zenith), of the optical efficiency and of the
+    events' median energy, NaN where unknown.
     """
 
     fov: Tensor
@@ -45,7 +49,19 @@ def fov_features(fov: Tensor, radius: float) -> Tensor:
     radial = gaussian_units(r.clamp(max=1.5), r.new_tensor(RADIAL_CENTRES)[:, None], 0.22)
     r2 = x**2 + y**2 - 0.5
     skew = torch.stack([x, y, x**2 - y**2, 2 * x * y, 2 * x * r2, 2 * y * r2], 1)
-    return torch.cat([r.clamp(max=2) ** 2 - 0.4, radial - 0.3, skew], 1)
+    # Templates are least sure at the edge, so the second curvature leaves the middle alone.
+    edge = (r**2 - 0.3).clamp(0, 1.2) ** 2 * 2 - 0.2
+    cone = 3 * r.clamp(max=1) - 2
+    return torch.cat([r.clamp(max=2) ** 2 - 0.4, edge, cone, radial - 0.3, skew], 1)
+
+
+def energy_nodes(log_energy: Tensor, weight: Tensor, n: int) -> Tensor:
+    """``n`` energies that span the counts, and lie closer where there are more."""
+    shares = np.linspace(0.001, 0.999, 200)
+    knots = quantiles(log_energy, weight, shares.tolist()).cpu().numpy()
+    knots = knots + np.linspace(0, max(0.1 - np.ptp(knots), 1e-6), len(knots))
+    scale = CROWDING * shares + (1 - CROWDING) * (knots - knots[0]) / np.ptp(knots)
+    return log_energy.new_tensor(np.interp(np.linspace(scale[0], scale[-1], n), scale, knots))
 
 
 def quantiles(values: Tensor, weight: Tensor, shares: list[float]) -> Tensor:
@@ -65,10 +81,11 @@ class Acceptance:
     radius
         Of the field of view, in degrees.
     nodes
-        Centres of the hidden units in log energy, as seen under the mean conditions.
+        Centres of the hidden units in log energy, counted from a run's median energy. The trigger
+        shapes the field within a few tenths of that, and it moves with zenith angle and optics.
     conditions
-        Rows: the mean, least and greatest of the conditions that it has seen, and the rate at
-        which each lowers the log of the energy threshold.
+        Rows: the mean, least and greatest of the conditions that it has seen, and how the
+        median energy follows the other two.
     spectrum, shape, drift
         Weights of the layers in energy and conditions, in energy and position, and in all three.
     scatter
@@ -85,7 +102,12 @@ class Acceptance:
 
     @classmethod
     def start(
-        cls, spectra: list[tuple[Tensor, Tensor]], seen: Tensor, radius: float, learn: bool
+        cls,
+        spectra: list[tuple[Tensor, Tensor]],
+        seen: Tensor,
+        radius: float,
+        learn: bool,
+        n_nodes: int = N_NODES,
     ) -> "Acceptance":
         """An untrained acceptance for runs with these (log energy, counts) and conditions.
 
@@ -93,40 +115,40 @@ class Acceptance:
         """
         mean = seen.nanmean(0).nan_to_num(0.0)
         away = (seen - mean).nan_to_num(0.0)
-        # The threshold goes as cos(zenith) ** -2 / efficiency, unless the runs show otherwise.
-        level = torch.stack([energy @ counts / counts.sum() for energy, counts in spectra])
+        # Energies go as cos(zenith) ** -2.5 / efficiency, unless the runs show otherwise.
         ridge = 0.05**2 * torch.diag(mean.new_tensor([1.0, 4.0]))
-        pull = ridge @ mean.new_tensor([2.0, 1.0]) - away.T @ (level - level.mean())
-        shift = torch.linalg.solve(away.T @ away + ridge, pull)
-        shifted = torch.cat([s[0] + row @ shift for s, row in zip(spectra, away, strict=True)])
-        low, high = quantiles(shifted, torch.cat([s[1] for s in spectra]), [0.002, 0.9995])
-        steps = mean.new_tensor(range(N_NODES)).div(N_NODES - 1) ** 1.5
-        conditions = torch.stack([mean, mean + away.amin(0), mean + away.amax(0), shift])
-        return cls.blank(radius, low + (high - low).clamp(min=0.1) * steps, conditions, learn)
+        pull = ridge @ mean.new_tensor([-2.5, -1.0]) + away[:, :2].T @ away[:, 2]
+        slopes = torch.linalg.solve(away[:, :2].T @ away[:, :2] + ridge, pull)
+        levels = mean[2] + away[:, 2]
+        energies = torch.cat([s[0] - level for s, level in zip(spectra, levels, strict=True)])
+        nodes = energy_nodes(energies, torch.cat([s[1] for s in spectra]), n_nodes)
+        rows = [mean, mean + away.amin(0), mean + away.amax(0), torch.cat([slopes, mean[:1] * 0])]
+        return cls.blank(radius, nodes, torch.stack(rows), learn)
 
     @classmethod
     def blank(cls, radius: float, nodes: Tensor, conditions: Tensor, learn: bool) -> "Acceptance":
         """With all weights at zero."""
         free = 10.0 if learn else 1.0
 
-        def kinds(n_units: int) -> Tensor:  # a level, a slope and the units
-            return torch.tensor([0, 1] + n_units * [2])
+        def kinds(centres: Tensor) -> Tensor:
+            """A level, a slope, the units above the median energy and those below it."""
+            return torch.tensor([0, 1, *(2 + (centres < -0.05)).tolist()])
 
-        fine, kind = kinds(2 * len(nodes) - 1), kinds(len(nodes))
+        fine, kind, by_energy = kinds(_halved(nodes)), kinds(nodes), (1.0, 0.5, 0.3, 1.0)
         spectral = [(20.0, 20.0, FIXED)] + [
-            (free * w, free * w, 1.0) for w in (0.5, 0.1, 0.1, 0.05, 0.02)
+            (w, w, 1.0) for w in (0.5 * free, 0.1 * free, 0.5 * free, 0.1, 0.05, 0.03, 0.1)
         ]
-        by_pixel = (0.2 * free, 0.03 * free, 0.05, 0.02)
-        spatial = [(w * e, w * e / 2, 1.0) for e in (1.0, 0.5, 0.5) for w in by_pixel]
-        moving = [(w * e, w * e / 2, 1.0) for e in (1.0, 0.5, 0.5) for w in (0.05, 0.02)]
+        by_pixel = (0.15 * free, 0.02 * free, 0.04, 0.02)
+        spatial = [(w * e, w * e / 2, 1.0) for e in by_energy for w in by_pixel]
+        moving = [(w * e, w * e / 2, 1.0) for e in by_energy for w in (0.05, 0.02)]
         return cls(
             radius,
             nodes,
             conditions,
-            Weights.zeros(Prior.of(spectral, nodes), torch.cat([fine, fine + 3, fine + 3])),
+            Weights.zeros(Prior.of(spectral, nodes), torch.cat([fine, fine + 4, fine + 4])),
             Weights.zeros(Prior.of(spatial, nodes), 4 * kind[:, None] + torch.tensor(PIXEL_KIND)),
             Weights.zeros(
-                Prior.of(moving, nodes), 2 * kind.repeat(2)[:, None] + torch.tensor([0, 1, 1])
+                Prior.of(moving, nodes), 2 * kind.repeat(2)[:, None] + torch.tensor([0, 0, 1, 1])
             ),
             scatter_prior(nodes, 0.5),
         )
@@ -144,8 +166,7 @@ class Acceptance:
     def spectral_layer(self, log_energy: Tensor, conditions: Tensor) -> Term:
         """The layer that does not, on a single pixel."""
         shifted, factors = self._seen_from(log_energy, conditions)
-        nodes = torch.cat([self.nodes, (self.nodes[1:] + self.nodes[:-1]) / 2]).sort()[0]
-        planes = _energy_features(shifted.clamp(min=self.nodes[0] - 0.3), nodes)
+        planes = _energy_features(shifted.clamp(min=self.nodes[0]), _halved(self.nodes))
         planes = torch.cat([planes, *(planes * f for f in factors)], 1)
         return Term(self.spectrum, planes, planes.new_ones(1, 1))
 
@@ -156,30 +177,40 @@ class Acceptance:
 
     def in_bins(self, log_edges: Tensor, view: View, learn: bool) -> Tensor:
         """With ``learn``, the rate integrated over each energy bin; else the mean correction."""
-        widths = log_edges.diff()
-        n = math.ceil(float(widths.max()) / 0.3)
-        steps = (torch.arange(n, device=widths.device) + 0.5) / n
-        energy = (log_edges[:-1, None] + widths[:, None] * steps).flatten()
+        shifted = self._seen_from(log_edges, view.conditions)[0]
+        inner = _halved(self.nodes)
+        cuts = torch.cat([shifted, inner[(inner > shifted[0]) & (inner < shifted[-1])]]).sort()[0]
+        middle = (cuts[1:] + cuts[:-1]) / 2
+        energy = middle + log_edges[0] - shifted[0]
         log_factor = self.log_shape(energy, view)
         log_factor += self.spectral_layer(energy, view.conditions).output()
-        if learn:  # nothing was seen below the first node
-            below = self.nodes[0] - 0.3 - self._seen_from(energy, view.conditions)[0]
-            weight = widths[:, None] / n * (-8 * below.clamp(0, 2)).exp().view(-1, n)
+        weight = ((middle >= shifted[:-1, None]) & (middle < shifted[1:, None])) * cuts.diff()
+        if learn:  # next to nothing was seen below the first node
+            weight *= (-10 * (self.nodes[0] - middle).clamp(0, 2)).exp()
         else:
-            weight = (-1.5 * widths[:, None] * steps).softmax(1)
-        return (weight[:, None] @ log_factor.clamp_(-60, 60).exp_().view(len(widths), n, -1))[:, 0]
+            weight *= (-1.5 * middle.abs()).exp()
+            weight /= weight.sum(1, keepdim=True)
+        return weight @ log_factor.clamp_(-60, 60).exp_()
 
     def _seen_from(self, log_energy: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
-        """Shifted energies and scaled conditions. Beyond those seen, only the shift goes on."""
-        mean, least, most, shift = self.conditions
+        """Energies from the run's median, and its other conditions, held to the range seen."""
+        mean, least, most, slopes = self.conditions
         known = torch.where(conditions.isnan(), mean, conditions)
-        return log_energy + (known - mean) @ shift, (torch.clamp(known, least, most) - mean) / 0.2
+        level = known[2] + conditions[2].isnan() * ((known - mean) @ slopes)
+        return log_energy - level, (torch.clamp(known, least, most) - mean)[:2] / 0.2
+
+
+def _halved(nodes: Tensor) -> Tensor:
+    return torch.cat([nodes, (nodes[1:] + nodes[:-1]) / 2]).sort()[0]
 
 
 def _energy_features(log_energy: Tensor, nodes: Tensor) -> Tensor:
-    position = (log_energy - nodes[0]) / (nodes[-1] - nodes[0])
-    distance = (log_energy.clamp(max=nodes[-1])[:, None] - nodes) / torch.gradient(nodes)[0]
-    return torch.column_stack([position**0, 2 * position - 0.6, (-0.5 * distance**2).exp()])
+    """A level, a slope and a Gaussian unit on each node, as wide as the nodes are apart."""
+    steps = np.arange(len(nodes))
+    place = nodes.new_tensor(np.interp(log_energy.cpu(), nodes.cpu(), steps))
+    units = gaussian_units(place[:, None], nodes.new_tensor(steps)[:, None], 0.9)
+    slope = 2 * (log_energy - nodes[0]) / (nodes[-1] - nodes[0]) - 0.6
+    return torch.column_stack([slope**0, slope, units])
 
 
 def scatter_prior(like: Tensor, size: float, curvature: float = 1.0) -> Prior:
@@ -187,7 +218,7 @@ def scatter_prior(like: Tensor, size: float, curvature: float = 1.0) -> Prior:
 
     At ``size`` one it suits an instrument's template; ``curvature`` loosens the radial fall.
     """
-    widths = [0.1 * curvature, 0.03 * math.sqrt(curvature), 0.05, 0.015]
+    widths = [0.06 * curvature, 0.015 * math.sqrt(curvature), 0.04, 0.01]
     return Prior.of(
         [(size * w * e, size * w * e, 3.0) for e in (1, 0.8, 0.5, 0.3) for w in widths], like
     )
@@ -220,7 +251,9 @@ def shared_runs(
         runs.append(pointed_run(cube, view, mine.radius, mine.scatter, free))
         for acceptance in dict.fromkeys(acceptances):
             for term in acceptance.layers(cube.log_energy, view):
-                if term.weights is acceptance.shape or acceptance.conditions[1:3].diff(dim=0).any():
-                    term.planes = term.planes * (acceptance is mine)
-                    runs[-1].shared.append(term)
+                if term.weights is acceptance.shape or acceptance.conditions[1:3, :2].diff(dim=0).any():
+                    # The run's own layers have the same features: share them, and their sums.
+                    twin = runs[-1].own[1 if term.weights is acceptance.shape else 2]
+                    planes = term.planes * (acceptance is mine)
+                    runs[-1].shared.append(Term(term.weights, planes, twin.pixels))
     return runs

@@ -15,6 +15,9 @@ from .weights import Prior, Weights
 COARSE, FINE = 0.9, 0.33
 """Correlation lengths of the two hidden layers, in units of the field's radius."""
 
+FREE_SPECTRUM, CORRECTION = (3.0, 1.5, (0.3, 0.003, 1.0)), (0.3, 0.1, (0.04, 0.04, 3.0))
+"""Priors of a background's `spectrum_layer`: without a template, and with one."""
+
 
 def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
     """The base cube, the spectral layer started from the data, and standardised energy.
@@ -30,7 +33,7 @@ def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
         base = base / (base.amax(1, keepdim=True) + TINY)
     expected = (base * cube.mask).sum(1)
     scale = counts.sum() / expected.sum()
-    features, weights = spectrum_layer(t, *((3.0, 1.5, 0.3) if learn else (0.3, 0.1, 0.1)))
+    features, weights = spectrum_layer(t, *(FREE_SPECTRUM if learn else CORRECTION))
     # A weighted linear fit to the logarithm of the counts in each plane.
     trust = (counts + 0.3) * (expected > 0)
     prior_counts = 0.3 * (1 if learn else (scale * expected).clamp(max=1)) + TINY
@@ -75,7 +78,8 @@ def field_run(
         by_trend = (1, 1, 0.5, 0.3)
         groups = [(start * w, usual * w, 1.0) for start, usual in sizes for w in by_trend]
         prior = Prior.of(groups, t)
-        prior.loose = t.new_tensor(4 * [math.inf] + [0.1 * w for w in by_trend])
+        wide = 1.5 if kind == "template" else 15.0
+        prior.loose = t.new_tensor([size * w for size in (wide, 0.1) for w in by_trend])
         layer = torch.tensor(surface.shape[1] * [0] + coarse.shape[1] * [1])
         weights = Weights.zeros(prior, torch.arange(trends.shape[1])[:, None] + 4 * layer)
         ripple = Weights.zeros(Prior.of([(0.002, 0.002, 1.0)], t), fine.shape[1] * [0])

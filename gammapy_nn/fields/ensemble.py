@@ -49,10 +49,10 @@ def separate(
     strengths = _strengths(base)
     stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
     average, members, log_weights = Average(), [], []
-    for seed, stretch in progress(list(zip(seeds, stretches, strict=True))):
+    for i, (seed, stretch) in progress(list(enumerate(zip(seeds, stretches, strict=True)))):
         rng = np.random.default_rng(seed)
         sources = [
-            s.detailed(cubes, ts, rng) for s, ts in zip(base.model.sources, strengths, strict=True)
+            s.detailed(cubes, ts, rng, faint=i % 3 != 1) for s, ts in zip(base.model.sources, strengths, strict=True)
         ]
         model = Model(make_runs(rng, float(stretch), runs), sources, off_fraction)
         fit = _train(model, n_steps or 40, threshold)

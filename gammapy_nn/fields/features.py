@@ -57,7 +57,7 @@ def energy_trends(t: Tensor, n: int) -> Tensor:
 
 
 def spectrum_layer(
-    t: Tensor, slope: float, bend: float, jump: float, extra: Tensor | None = None
+    t: Tensor, slope: float, bend: float, jump: tuple[float, float, float], extra: Tensor | None = None
 ) -> tuple[Tensor, Weights]:
     """Features of a log-spectrum at standardised energies ``t``, and their weights.
 
@@ -65,7 +65,7 @@ def spectrum_layer(
     stiffness the data choose, and one free value for each bin. The free values have a
     heavy-tailed prior: they vanish on a smooth spectrum, and follow a threshold or a line.
 
-    ``slope`` and ``bend`` are prior widths, and ``jump`` the starting width of the free values.
+    ``slope`` and ``bend`` are prior widths, and ``jump`` is each free value's, as in `Prior.of`.
     """
     n = len(t)
     waves = torch.arange(1, min(n, 24), device=t.device, dtype=t.dtype)
@@ -76,6 +76,6 @@ def spectrum_layer(
     features = [first[:, None], t[:, None], t[:, None] ** 2 / 2, spline, torch.diag(t * 0 + 1)]
     level = 10.0 if extra is None else 0.6
     groups = [(level, level, FIXED), (slope, slope, FIXED), (bend, bend, FIXED), (bend, bend, 0.5)]
-    prior = Prior.of(groups + n * [(jump, 0.003, 1.0)], t)
+    prior = Prior.of(groups + n * [jump], t)
     group = [0, 1, 2] + len(waves) * [3] + list(range(4, 4 + n))
     return torch.cat(features, 1), Weights.zeros(prior, group)

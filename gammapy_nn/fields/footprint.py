@@ -9,11 +9,10 @@ from .model import Model, add_parts
 from .run import Run
 from .search import find_sources
 
-CONTRAST = 0.02
-"""A pixel is left out where sources add more than this share to its background."""
-
-MOST = 0.5
-"""The brightest pixels are left out first, and at most this share of the field."""
+CONTRASTS = ((0.02, 0.1), (0.06, 0.5))
+"""A pixel is left out where sources add more than the first number's share to its background,
+up to the second number's share of the field. A few percent over a wide area is no more than the
+errors of real backgrounds."""
 
 MARGIN = 1.6
 """In pixels, about those."""
@@ -27,6 +26,6 @@ def source_footprint(run: Run, xy: Tensor) -> tuple[Tensor, int]:
     background, *sources = model.parts(run)
     image = add_parts(torch.zeros_like(run.cube.mask), sources).sum(0)
     contrast = (image / (background.counts * run.cube.mask).sum(0)).nan_to_num(0.0)
-    bright = contrast > max(CONTRAST, float(contrast.quantile(1 - MOST)))
+    bright = contrast > min(max(low, float(contrast.quantile(1 - most))) for low, most in CONTRASTS)
     distance = KDTree(run.cube.xy[bright].numpy()).query(xy.numpy(), distance_upper_bound=MARGIN)[0]
     return torch.as_tensor(np.isfinite(distance)), len(model.sources)

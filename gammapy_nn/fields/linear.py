@@ -116,9 +116,11 @@ def fisher_block(one: Part, two: Part, weight: Tensor) -> Tensor:
     cube *= one.counts if first is None else one.counts[:, first]
     left, right = [t.at(first) for t in one.terms], [t.at(second) for t in two.terms]
     blocks = [row.split(two.sizes, 1) for row in out.split(one.sizes)]
+    sums: dict[tuple[int, int], Tensor] = {}
     for i, a in enumerate(left):
         for k, b in enumerate(right):
-            blocks[i][k].copy_(blocks[k][i].T if one is two and k < i else _cross(a, b, cube))
+            mirrored = one is two and k < i
+            blocks[i][k].copy_(blocks[k][i].T if mirrored else _cross(a, b, cube, sums))
     return out
 
 
@@ -139,18 +141,19 @@ def _chunks(n_rows: int, row_size: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def _cross(one: Term, two: Term, cube: Tensor) -> Tensor:
-    """The Fisher block of two terms."""
+def _cross(one: Term, two: Term, cube: Tensor, known: dict[tuple[int, int], Tensor]) -> Tensor:
+    """The Fisher block of two terms. Terms with the same pixel features share ``known`` sums."""
     (n_planes, a), b = one.planes.shape, two.planes.shape[1]
     j, k = one.pixels.shape[-1], two.pixels.shape[-1]
     if j > k:
-        return _cross(two, one, cube).T
+        return _cross(two, one, cube, known).T
     if a * b < n_planes and one.pixels.ndim == two.pixels.ndim == 2:
         pairs = (one.planes[:, :, None] * two.planes[:, None]).flatten(1)
         block = _pixel_sums(one.pixels, two.pixels, pairs.T @ cube).view(a, b, j, k)
         return block.permute(0, 2, 1, 3).reshape(a * j, b * k)
-    sums = _pixel_sums(one.pixels, two.pixels, cube)
-    right = sums[:, :, None] * two.planes[:, None, :, None]
+    if (key := (id(one.pixels), id(two.pixels))) not in known:
+        known[key] = _pixel_sums(one.pixels, two.pixels, cube)
+    right = known[key][:, :, None] * two.planes[:, None, :, None]
     return (one.planes.T @ right.flatten(1)).view(a * j, b * k)
 
 

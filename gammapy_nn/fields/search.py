@@ -121,7 +121,7 @@ class _Search:
                 host, share = _host(fit.model, candidate)
                 chance = share * n_trials(candidates, self.energies) * math.exp(candidate.log_p)
                 alone = ALPHA if fit.model.sources else SEED_ALPHA
-                if chance < (alone if host is None else WING_ALPHA):
+                if chance < (alone if host is None else 2 * ALPHA if ring else WING_ALPHA):
                     trials[ring] = candidate, host
         start, best = Snapshot(fit), None
         for candidate, host in trials.values():

@@ -11,7 +11,7 @@ from .features import cover, energy_trends, gaussian_units, spectrum_layer, stan
 from .likelihood import TINY
 from .linear import Part, Term
 from .run import Cube
-from .units import filled, unit_images
+from .units import unit_images, with_faint_parts
 from .weights import FIXED, Prior, Weights
 
 MAX_TEXTURE = 100
@@ -69,7 +69,7 @@ class Source:
     @classmethod
     def start(cls, energies: Energies, units: Weights, tilt: float) -> "Source":
         """A source whose spectrum is the response's, times ``exp(tilt * t)``."""
-        features, spectrum = spectrum_layer(energies.t, 1.0, 0.4, 0.02, energies.reference)
+        features, spectrum = spectrum_layer(energies.t, 1.0, 0.4, (0.02, 0.003, 1), energies.reference)
         spectrum.value = spectrum.value.clone()
         spectrum.value[1] = tilt
         spectrum.reach = torch.full_like(spectrum.value, 2.0)
@@ -107,9 +107,12 @@ class Source:
         ]
         return Part(counts, terms + layers, where)
 
-    def detailed(self, cubes: list[Cube], ts: float, rng: np.random.Generator) -> "Source":
-        """A copy with a drift, and a random texture as fine as a source of this ``ts`` can show."""
-        units = filled(self.units)
+    def detailed(self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool) -> "Source":
+        """A copy with a drift, and a random texture as fine as a source of this ``ts`` can show.
+
+        ``faint`` adds the parts that the data can hardly tell from background.
+        """
+        units = with_faint_parts(self.units) if faint else self.units
         images = [unit_images(units, cube.xy)[0].sum(0) for cube in cubes]
         image, xy = torch.cat(images), torch.cat([cube.xy for cube in cubes])
         ranked, order = image.sort(descending=True)

@@ -49,20 +49,27 @@ def join_units(units: list[Weights], keep: list[int] | None = None) -> Weights:
     )
 
 
-def filled(units: Weights) -> Weights:
-    """``units`` and, in each ring, a faint disk: the near and far side of a shell in projection.
+def with_faint_parts(units: Weights) -> Weights:
+    """``units`` and what a smooth background hides from the search.
 
-    A smooth background hides such a disk, so the search alone would leave it out.
+    That is a disk in each ring, the near and far side of a shell in projection; or else a halo
+    about the brightest unit, as a point spread function has.
     """
-    disks = []
-    for log_counts, x, y, log_width, *_, radius in units.value.view(-1, N_WEIGHTS).tolist():
+    rows, parts = units.value.view(-1, N_WEIGHTS).tolist(), []
+
+    def add(counts: float, x: float, y: float, size: float, power: float) -> None:
+        parts.append(new_unit(counts, x, y, size, 0.0, units.value))
+        parts[-1].mean[6] = math.log(power)
+        widths = [0.7, 0.1 * size, 0.1 * size, 0.15, 0.1, 0.1, 0.2, 1e-6]
+        parts[-1].prior = Prior.fixed(units.value.new_tensor(widths))
+
+    for log_counts, x, y, log_width, *_, radius in rows:
         if radius > 1.5 * (MIN_WIDTH + math.exp(log_width)):
-            disk = new_unit(0.3 * math.exp(log_counts), x, y, 0.75 * radius, 0.0, units.value)
-            disk.mean[6] = math.log(5)
-            widths = [0.7, 0.1 * radius, 0.1 * radius, 0.15, 0.1, 0.1, 0.2, 1e-6]
-            disk.prior = Prior.fixed(units.value.new_tensor(widths))
-            disks.append(disk)
-    return join_units([units, *disks])
+            add(0.3 * math.exp(log_counts), x, y, 0.75 * radius, 5.0)
+    if not parts:
+        log_counts, x, y, log_width, *_ = max(rows)
+        add(0.12 * math.exp(log_counts), x, y, 2.5 * (MIN_WIDTH + math.exp(log_width)), 1.5)
+    return join_units([units, *parts])
 
 
 def unit_sizes(units: Weights) -> Tensor:

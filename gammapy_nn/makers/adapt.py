@@ -24,7 +24,7 @@ from .learned import Learned
 MIN_RADIUS = 1.5
 """Of a field of view, in degrees. A small map must not make the correction finer."""
 
-NO_TEMPLATE = 15.0
+NO_TEMPLATE = 20.0
 """How much more the radial fall may vary when nothing predicts it."""
 
 

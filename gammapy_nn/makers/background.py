@@ -161,7 +161,7 @@ class NNBackgroundMaker(Maker):
         It is adapted to the run's events. For an observation without events, it is what `fit`
         has learned.
         """
-        events, ontime = Events.of(observation), observation.observation_time_duration
+        events, ontime = self._events(observation), observation.observation_time_duration
         learned = self._acceptance_for(events.pointing, observation.bkg is not None)
         try:
             with _engine():
@@ -244,7 +244,7 @@ class NNBackgroundMaker(Maker):
                 f"The spectrum {dataset.name!r} needs its observation, whose whole field is "
                 "modelled: call run(dataset, observation), before stacking."
             )
-        events, axis = Events.of(observation), dataset.counts.geom.axes[0]
+        events, axis = self._events(observation), dataset.counts.geom.axes[0]
         region = OnRegion(dataset.counts.geom, events)
         learned = self._acceptance_for(events.pointing, "bkg" in observation.available_irfs)
         try:
@@ -296,12 +296,23 @@ class NNBackgroundMaker(Maker):
         ids = run_column(dataset, "OBS_ID").astype(str)
         if len(ids) > 1:
             return None
-        if observation is not None:
-            return Pointing.of_observation(observation)
-        pointing = Pointing.of_dataset(dataset)
-        fitted = self._learned and len(ids) and self._learned.pointings.get(ids[0])
-        same = pointing and fitted and fitted.direction @ pointing.direction > 1 - 1e-8
+        if observation is None:
+            return self._as_fitted(Pointing.of_dataset(dataset), "".join(ids))
+        pointing = self._as_fitted(Pointing.of_observation(observation), str(observation.obs_id))
+        if self._learned and pointing and np.isnan(pointing.conditions[2]):
+            return Events.of(observation).pointing
+        return pointing
+
+    def _as_fitted(self, pointing: Pointing | None, obs_id: str) -> Pointing | None:
+        """A run that `fit` has seen, or any part of it, keeps the conditions found then."""
+        fitted = self._learned.pointings.get(obs_id) if self._learned else None
+        same = pointing and fitted and fitted.direction @ pointing.direction > 1 - 1e-10
         return fitted if same else pointing
+
+    def _events(self, observation: Observation) -> Events:
+        events = Events.of(observation)
+        events.pointing = self._as_fitted(events.pointing, str(observation.obs_id)) or events.pointing
+        return events
 
     def _acceptance_for(self, pointing: Pointing | None, has_template: bool) -> Learned | None:
         """What `fit` has learned, if it applies to a run."""

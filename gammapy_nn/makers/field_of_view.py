@@ -1,11 +1,13 @@
 """An observation's whole field of view, binned about its pointing."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset
 from gammapy.makers import MapDatasetMaker
+from gammapy.makers.utils import make_map_background_irf
 from gammapy.maps import Geom, Map, MapAxis, WcsGeom
 from scipy.spatial import ConvexHull, QhullError
 
@@ -49,9 +51,11 @@ class Events:
         ra, dec = (np.asarray(events.table[name], float) for name in ("RA", "DEC"))
         energy = np.asarray(events.energy.to_value("TeV"), float)
         good = np.isfinite(ra + dec + energy) & (energy > 0)
-        return cls(observation, pointing, unit_vectors(ra[good], dec[good]), np.log(energy[good]))
+        events = cls(observation, pointing, unit_vectors(ra[good], dec[good]), np.log(energy[good]))
+        pointing.conditions = (*pointing.conditions[:2], events._median_energy())
+        return events
 
-    @property
+    @cached_property
     def xy(self) -> np.ndarray:
         """Offsets east and north of the pointing, in degrees."""
         return offsets(self.directions, tangent_axes(self.pointing.direction))
@@ -86,6 +90,16 @@ class Events:
             dataset.mask_safe.data &= (dataset.background.data > 0).any(0)
         return Field.of(dataset, all_pixels=True)
 
+    def _median_energy(self) -> float:
+        """The median over sectors of a ring, so that no source can move it. NaN for few events."""
+        if len(self.log_energy) < 20 * MIN_COUNTS:
+            return np.nan
+        x, y = self.xy.T
+        sector = np.floor(np.arctan2(y, x) / np.pi * 4)
+        ring = np.abs(np.hypot(x, y) / self.radius() - 0.7) < 0.3
+        parts = [self.log_energy[ring & (sector == k)] for k in np.unique(sector[ring])]
+        return float(np.median([np.median(part) for part in parts]))
+
     def _covers(self, xy: np.ndarray, margin: float) -> np.ndarray:
         """Which positions lie well inside the area with events: event lists are often cut."""
         try:
@@ -97,9 +111,26 @@ class Events:
 
 def project_template(geom: Geom, observation: Observation) -> Map | None:
     """The observation's background response on ``geom``, as gammapy projects it."""
-    if not has_template(observation):
+    bkg = observation.bkg if has_template(observation) else None
+    if bkg is None:
         return None
-    return MapDatasetMaker().make_background(geom, observation)
+    if isinstance(bkg, Map) or _has_gaps(bkg.data):
+        return MapDatasetMaker().make_background(geom, observation)
+    # The maker's search for gaps in energy takes many times longer than the projection.
+    return make_map_background_irf(
+        observation.pointing,
+        observation.observation_time_duration,
+        bkg.pad(1, mode="edge", axis_name="offset") if bkg.has_offset_axis else bkg,
+        geom,
+        observation.tstart,
+        location=observation.observatory_earth_location,
+    )
+
+
+def _has_gaps(rate: np.ndarray) -> bool:
+    good = np.isfinite(rate) & (rate != 0)
+    inner = np.logical_or.accumulate(good) & np.logical_or.accumulate(good[::-1])[::-1]
+    return bool((inner & ~good).any())
 
 
 def has_template(observation: Observation) -> bool:

@@ -9,12 +9,34 @@ from gammapy.maps import MapAxis
 from ..estimators.exclusion import Exclusion, excluded, exclusion_parts
 from ..estimators.pointing import Pointing
 from ..estimators.sky import tangent_axes
-from ..fields.acceptance import Acceptance, View
+from ..fields.acceptance import Acceptance, View, energy_nodes
 from ..fields.run import Cube
 from .field_of_view import MIN_COUNTS, CannotModel, Events
 
-REACH, PIXELS_PER_RADIUS, BINS_PER_DECADE = 1.5, 15, 6
+REACH, PIXELS_PER_RADIUS, N_PLANES = 1.4, 14, 18
 """The acceptance is learned out to ``REACH`` times the field's radius, in bins of this size."""
+
+
+@dataclass
+class Binning:
+    """The field's ``radius`` in degrees, and ``edges`` in log energy from a run's median."""
+
+    radius: float
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, runs: list[Events]) -> "Binning":
+        """For runs like these."""
+        energies = torch.as_tensor(np.concatenate([e.log_energy - _level(e) for e in runs]))
+        edges = energy_nodes(energies, torch.ones_like(energies), N_PLANES + 1)
+        return cls(float(np.median([events.radius() for events in runs])), edges.numpy())
+
+
+def _level(events: Events) -> float:
+    level = events.pointing.conditions[2]
+    if np.isnan(level):
+        raise CannotModel(f"it has only {len(events.log_energy)} events")
+    return level
 
 
 @dataclass(eq=False)
@@ -22,34 +44,29 @@ class Sample:
     """Counts and the expectation before training, of shape (planes, pixels).
 
     Without a background response, ``template`` is the product of on time, solid angle and width
-    in log energy. ``first`` numbers the lowest plane on a scale that all samples share.
+    in log energy.
     """
 
     name: str
     pointing: Pointing
     pixel: float
-    first: int
+    log_energy: torch.Tensor
     directions: np.ndarray
     counts: np.ndarray
     template: np.ndarray
 
     @classmethod
-    def of(cls, events: Events, radius: float, irf: bool) -> "Sample":
-        """Bin the ``events`` of a field with this ``radius``."""
-        events.radius()
-        step, pixel = np.log(10) / BINS_PER_DECADE, radius / PIXELS_PER_RADIUS
-        # The outermost bins may be cut short by the event list's own energy range.
-        low, high = np.quantile(events.log_energy, [1e-4, 1 - 1e-4]) / step
-        first = int(np.ceil(low - 0.1))
-        edges = np.exp(step * np.arange(first, max(int(high + 0.1), first + 1) + 1))
-        axis = MapAxis.from_energy_edges(edges, unit="TeV")
-        field = events.field(axis, pixel, REACH * radius, REACH * radius, irf)
+    def of(cls, events: Events, binning: Binning, irf: bool) -> "Sample":
+        """With ``irf``, the template is the observation's background response."""
+        edges, pixel = binning.edges + _level(events), binning.radius / PIXELS_PER_RADIUS
+        axis = MapAxis.from_energy_edges(np.exp(edges), unit="TeV")
+        field = events.field(axis, pixel, REACH * binning.radius, REACH * binning.radius, irf)
         seen = field.mask.any(0)
         if irf:
             template = np.nan_to_num(field.flat(field.dataset.background), posinf=0).clip(min=0)
         else:
             ontime = events.observation.observation_time_duration.to_value("s")
-            template = ontime * step * field.solid_angles()[None]
+            template = ontime * np.outer(np.diff(edges), field.solid_angles())
         counts = (field.counts * (template > 0))[:, seen]
         if counts.sum() < MIN_COUNTS:
             raise CannotModel("its background response covers next to none of its events")
@@ -57,17 +74,11 @@ class Sample:
             field.dataset.name,
             events.pointing,
             pixel,
-            first,
+            torch.as_tensor(edges[1:] + edges[:-1]) / 2,
             field.directions[seen],
             counts.astype(np.min_scalar_type(int(counts.max()))),
             template[:, seen].astype(np.float32),
         )
-
-    @property
-    def log_energy(self) -> torch.Tensor:
-        """Of the planes' centres."""
-        planes = self.first + 0.5 + np.arange(len(self.counts))
-        return torch.as_tensor(planes * np.log(10) / BINS_PER_DECADE)
 
     def hidden(self, exclusion: Exclusion) -> np.ndarray:
         """The pixels that ``exclusion`` touches."""
@@ -83,7 +94,7 @@ class Sample:
         """The engine's cube, without the ``hidden`` pixels, and the run's view of it."""
         view = self.pointing.view(self.directions)
         counts, template = (torch.as_tensor(a.astype(float)) for a in (self.counts, self.template))
-        mask = (template > 0).expand_as(counts).double()
+        mask = (template > 0).double()
         cube = Cube(counts, mask, view.fov / self.pixel, self.log_energy, template)
         return cube.without(torch.as_tensor(hidden)), view
 

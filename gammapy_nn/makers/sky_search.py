@@ -11,9 +11,9 @@ from ..fields.background import field_run
 from ..fields.footprint import source_footprint
 from ..fields.run import Cube
 from .field_of_view import MIN_COUNTS
-from .sample import BINS_PER_DECADE, Sample
+from .sample import N_PLANES, Sample
 
-TILE = 0.6
+TILE = 0.75
 """Pointings this close to a tile's centre need no tile of their own, in field radii."""
 
 BAND = 3
@@ -35,7 +35,7 @@ def search_sky(
     pointings = np.array([sample.pointing.direction for sample in samples])
     masks = []
     for centre in _tile_centres(pointings, TILE * acceptance.radius):
-        reach = (1 + TILE) * acceptance.radius
+        reach = 1.6 * acceptance.radius
         pixel = samples[0].pixel
         geom = WcsGeom.create(int(2 * reach / pixel), pixel, "TAN", skydir=sky_coord(centre))
         near = pointings @ centre > np.cos(np.radians(reach + 0.7 * acceptance.radius))
@@ -55,9 +55,12 @@ def _tile_centres(pointings: np.ndarray, size: float) -> list[np.ndarray]:
     while len(pointings):
         some = pointings[:: len(pointings) // 200 + 1]
         close = some @ pointings.T > np.cos(np.radians(size))
-        members = close[close.sum(1).argmax()]
-        centres.append(pointings[members].mean(0) / np.linalg.norm(pointings[members].mean(0)))
-        pointings = pointings[~members & (pointings @ centres[-1] < np.cos(np.radians(size)))]
+        seed = some[close.sum(1).argmax()]
+        # The middle of a wobble pattern, if that is still close enough.
+        centre = pointings[pointings @ seed > np.cos(np.radians(1.8 * size))].mean(0)
+        centre /= np.linalg.norm(centre)
+        centres.append(centre if centre @ seed > np.cos(np.radians(size)) else seed)
+        pointings = pointings[pointings @ centres[-1] <= np.cos(np.radians(size))]
     return centres
 
 
@@ -73,8 +76,7 @@ def _stack(
     geom: WcsGeom,
 ) -> Cube | None:
     """Counts and expected background of the runs' inner fields, above their thresholds."""
-    low = min(sample.first for sample in samples)
-    n_bands = (max(sample.first + len(sample.counts) for sample in samples) - low) // BAND + 1
+    n_bands = N_PLANES // BAND
     n_pixels = int(np.prod(geom.data_shape))
     sums = np.zeros((2, n_bands * n_pixels))
     for sample in samples:
@@ -82,17 +84,18 @@ def _stack(
         expected, free = sample.shaped(acceptance), inner & ~hidden[sample]
         spectrum = sample.counts[:, free].sum(1, dtype=float)
         expected *= (spectrum / (expected[:, free].sum(1) + 1e-300))[:, None]
-        planes = np.flatnonzero((np.arange(len(spectrum)) >= spectrum.argmax()) & (spectrum >= 5))
+        above = sample.log_energy.numpy() > sample.pointing.conditions[2]
+        planes = np.flatnonzero(above & (spectrum >= 5))
         place = pixel_index(geom, sample.directions)
         pixels = np.flatnonzero(inner & (place >= 0) & ~given[sample])
-        index = ((sample.first - low + planes) // BAND)[:, None] * n_pixels + place[pixels]
+        index = (planes // BAND)[:, None] * n_pixels + place[pixels]
         for total, values in zip(sums, (sample.counts, expected), strict=True):
             total += np.bincount(index.ravel(), values[np.ix_(planes, pixels)].ravel(), len(total))
     counts, template = torch.as_tensor(sums.reshape(2, n_bands, n_pixels))
     if counts.sum() < 10 * MIN_COUNTS:
         return None
     bands, pixels = template.any(1), template.any(0)
-    log_energy = (low + BAND * (np.arange(n_bands) + 0.5)) * np.log(10) / BINS_PER_DECADE
+    log_energy = samples[0].log_energy[BAND // 2 :: BAND]
     counts, template = counts[bands][:, pixels], template[bands][:, pixels]
-    xy, energies = _positions(geom)[pixels], torch.as_tensor(log_energy)[bands]
+    xy, energies = _positions(geom)[pixels], log_energy[bands]
     return Cube(counts, (template > 0).double(), xy, energies, template)

@@ -19,7 +19,7 @@ from ..fields.run import Cube, Run
 from ..fields.weights import Prior, Weights
 from .field_of_view import MIN_COUNTS, CannotModel, Events, has_template
 from .learned import Learned
-from .sample import Sample
+from .sample import Binning, Sample
 from .sky_search import search_sky
 
 log = logging.getLogger(__name__)
@@ -53,15 +53,16 @@ def learn(
     )
     hidden, sources, n_batches = given, [], math.ceil(len(samples) / BATCH)
     runs: dict[Sample, Run] = {}
-    first = _train(samples[::n_batches], hidden, acceptance, runs, tune=True)
+    # At first the acceptance is stiff, so that it takes in little of the sources.
+    _train(samples[::n_batches], hidden, acceptance, runs, tune=False)
     for _ in range(MAX_ROUNDS):
         sources = search_sky(samples, acceptance, given, hidden, np.random.default_rng(seed))
         before, hidden = hidden, {s: given[s] | s.hidden(sources) for s in samples}
         changed = sum((hidden[s] != before[s]).sum() for s in samples)
-        if changed:
-            first = _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, True)
-        if changed <= 0.15 * sum(hidden[s].sum() for s in samples):
+        if changed <= 0.2 * sum(hidden[s].sum() for s in samples):
             break
+        _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=False)
+    first = _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=True)
     batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
     _combine(first, (_train(batch, hidden, acceptance, {}, False) for batch in batches))
     _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
@@ -86,15 +87,16 @@ def _checked(observations: Iterable[Observation]) -> list[Observation]:
 
 def _read(observations: list[Observation], outright: bool) -> tuple[list[Sample], float]:
     """The runs that can be binned, and the radius of their field of view."""
-    spread = [Events.of(obs) for obs in observations[:: math.ceil(len(observations) / 3)]]
-    radii = [events.radius() for events in spread if len(events.directions) >= MIN_COUNTS]
+    spread = [Events.of(obs) for obs in observations[:: math.ceil(len(observations) / 5)]]
     read = {id(events.observation): events for events in spread}
-    samples = []
+    typical = [events for events in spread if np.isfinite(events.pointing.conditions[2])]
+    samples, binning = [], Binning.of(typical) if typical else None
     for observation in progress_bar(observations, desc="Observations"):
         events = read.pop(id(observation), None) or Events.of(observation)
         try:
-            radii = radii or [events.radius()]
-            samples.append(Sample.of(events, float(np.median(radii)), not outright))
+            events.radius()
+            binning = binning or Binning.of([events])
+            samples.append(Sample.of(events, binning, not outright))
         except CannotModel as cause:
             log.warning("NNBackgroundMaker.fit leaves out run %s: %s.", observation.obs_id, cause)
     if len(names := Counter(sample.pointing.instrument for sample in samples)) > 1:
@@ -102,7 +104,7 @@ def _read(observations: list[Observation], outright: bool) -> tuple[list[Sample]
             f"The observations come from several telescopes, {dict(names)}. "
             "Fit one maker for each."
         )
-    return samples, float(np.median(radii or [1.0]))
+    return samples, binning.radius if binning else 0.0
 
 
 def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[Sample]:
@@ -135,7 +137,7 @@ def _train(
         if sample not in runs:
             runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
         runs[sample].cube = cube
-    fit = minimise(Model([runs[s] for s in samples]), 30, 0.05 * len(samples), tune)
+    fit = minimise(Model([runs[s] for s in samples]), 30, (0.1 if tune else 1.0) * len(samples), tune)
     weights, factor = fit.model.shared_weights, fit.posterior.factor
     return weights, torch.cat([w.value for w in weights]), factor @ factor.T
 
