@@ -142,6 +142,9 @@ class EnergyEstimator(Model):
         require(events, [])
         return None if self.stereo is None else self.stereo.showers(events)
 
+    def _derived(self, showers: Showers) -> Table:
+        return showers.features()
+
     def _result(self, events: Table, showers: Showers | None) -> Table:
         log_energy, relative_error, valid = self._estimate(events, showers)
         energy = 10**log_energy * u.TeV
@@ -172,7 +175,7 @@ class EnergyEstimator(Model):
     def feature_table(self, events: Table) -> Table:
         """``events`` with the features that the estimator derives from its images."""
         showers = self._showers(events)
-        return events if showers is None else with_columns(events, showers.features())
+        return events if showers is None else with_columns(events, self._derived(showers))
 
     def predict_telescopes(self, events: Table) -> Table:
         """`reconstruct`, with ``tel_reco_energy``: each telescope's estimate from its own image."""

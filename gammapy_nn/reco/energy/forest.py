@@ -18,7 +18,13 @@ from ..features import Features, default_features
 from ..stereo import Showers, Site
 from ..trees import Trees, thread_count
 from .base import EnergyEstimator, Targets, relative_residual
-from .telescopes import fit_image_energies, image_energies, summary_features
+from .telescopes import (
+    FIRST_ESTIMATE,
+    SCATTER,
+    fit_image_energies,
+    image_energies,
+    summary_features,
+)
 
 METHODS = ("forest", "boosted")
 MAX_TREES = 10_000
@@ -31,11 +37,12 @@ class RFEnergyEstimator(EnergyEstimator):
 
     Parameters
     ----------
-    features : list of str, optional
+    features : list of str or "paper", optional
         The columns to use. By default a DL1 table gets the features of
         `~gammapy_nn.reco.stereo.Showers`, for which the estimator trains its own
-        `~gammapy_nn.reco.DispReconstructor`; some of those can also be named. Any other table gets
-        all its numeric columns but truth, ids and weights.
+        `~gammapy_nn.reco.DispReconstructor`, and a first estimate from each image alone, which the
+        forest corrects. "paper" leaves that estimate out. Some of these features can also be named.
+        Any other table gets all its numeric columns but truth, ids and weights.
     method : {"forest", "boosted"}
         scikit-learn's random forest (default), or LightGBM's boosted trees, which train faster and
         choose their own size.
@@ -57,7 +64,8 @@ class RFEnergyEstimator(EnergyEstimator):
     inputs : `~gammapy_nn.reco.features.Features`
         The names, units and training ranges of the features.
     importances : `~astropy.table.Table`
-        Each ``feature`` and its ``importance``: its share of the drop in the squared error.
+        Each ``feature`` and its ``importance``: its share of the drop in the squared error, or
+        with a first estimate, in the error that this leaves.
     energy_range : `~astropy.units.Quantity`
         The least and greatest training energy. Estimates near them are biased inwards.
     """
@@ -90,24 +98,30 @@ class RFEnergyEstimator(EnergyEstimator):
             per_image, self._trees["images"] = fit_image_energies(showers, targets, booster)
             derived = showers.features()
             summary = summary_features(showers, per_image)
-            if names is None:
-                names = derived.colnames + list(summary) * (len(showers.tel_ids) != 2)
+            if names in (None, ["paper"]):
+                names = derived.colnames + list(summary) * (names is None)
             gammas = with_columns(gammas, Table({**derived.columns, **summary}, copy=False))
         elif names is None:
             names = default_features(gammas)
         self.inputs = Features.from_training(gammas[targets.known], names)
         x, valid = self.inputs.matrix(gammas)
         valid &= targets.known
-        rows = Rows(x, targets.log_energy, targets.weight, targets.fold)[valid]
+        first = self._first_estimate(x)
+        rows = Rows(x, targets.log_energy - first, targets.weight, targets.fold)[valid]
         if len(np.unique(targets.fold[valid & targets.selected])) < 2:
             raise ValueError(f"Only {len(rows)} training events have every feature: too few")
         fit = self._fit_forest if self.method == "forest" else self._fit_boosted
         held_out, gains = fit(rows, targets.selected[valid], seed)
         shares = gains / gains.sum() if gains.any() else gains
         self.importances = Table({"feature": self.inputs.labels, "importance": shares})
-        errors = replace(rows, x=np.column_stack([rows.x, held_out]).astype(np.float32))
-        errors = replace(errors, y=relative_residual(rows.y, held_out))[np.isfinite(held_out)]
-        self._trees["error"] = fit_error(errors, seed, self.n_jobs)
+        x = np.column_stack([rows.x, (first[valid] + held_out).astype(np.float32)])
+        errors = replace(rows, x=x, y=relative_residual(rows.y, held_out))
+        self._trees["error"] = fit_error(errors[np.isfinite(held_out)], seed, self.n_jobs)
+
+    def _first_estimate(self, x: np.ndarray) -> np.ndarray:
+        """What the trees' sum is added to. Steps follow a correction better than a steep slope."""
+        labels = self.inputs.labels
+        return x[:, labels.index(FIRST_ESTIMATE)] if FIRST_ESTIMATE in labels else np.zeros(len(x))
 
     def _fit_forest(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
         """Grow the forest. Return estimates out of fold, and each feature's gain.
@@ -149,8 +163,8 @@ class RFEnergyEstimator(EnergyEstimator):
         return held_out, np.sum(gains, axis=0)
 
     def _derived(self, showers: Showers) -> Table:
-        derived = showers.features()
-        if "log_image_energy" in self.inputs.names or "image_energy_scatter" in self.inputs.names:
+        derived = super()._derived(showers)
+        if {FIRST_ESTIMATE, SCATTER} & set(self.inputs.names):
             derived.update(summary_features(showers, self._image_energies(showers)))
         return derived
 
@@ -159,7 +173,7 @@ class RFEnergyEstimator(EnergyEstimator):
             events = with_columns(events, self._derived(showers))
         x, valid = self.inputs.matrix(events)
         x = x if valid.all() else x[valid]
-        log_energy = self._trees["energy"].predict(x, self.n_jobs)
+        log_energy = self._first_estimate(x) + self._trees["energy"].predict(x, self.n_jobs)
         x = np.column_stack([x, log_energy.astype(np.float32)])
         return log_energy, np.exp(self._trees["error"].predict(x, self.n_jobs)), valid
 

@@ -23,6 +23,10 @@ def _increasing(edges: list[float]) -> list[float]:
     return edges
 
 
+def _listed(names: object) -> object:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
 def _checked_limit(text: str | None) -> str | None:
     disagreement_limit(text)
     return text
@@ -38,7 +42,7 @@ class Config(stereo.Config):
     """The keys for an energy estimator, and for its report."""
 
     method: _Method = "forest"
-    features: list[str] | None = Field(None, min_length=1)
+    features: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
     n_trees: int = Field(100, ge=1, le=MAX_TREES)
     max_features: int = Field(5, ge=1, le=MAX_TREES)
     min_samples_leaf: int = Field(3, ge=1, le=MAX_TREES)

@@ -7,16 +7,25 @@ from ..stereo import Showers
 from ..trees import Trees
 from .base import Targets
 
+#: The feature with the mean of an event's image energies, and that with their scatter.
+FIRST_ESTIMATE, SCATTER = "log_image_energy", "image_energy_scatter"
+
 
 def _matrix(showers: Showers) -> np.ndarray:
-    """A row for each image: its features, its event's, and which telescope took it."""
+    """A row for each image: its features, its event's geometry and how well that is known.
+
+    The brightness of the other images stays out, so that telescopes can be checked against each
+    other.
+    """
     images = showers.images
     own = {**images.parameters, **showers.image_features()}
     own.pop("skewness", None)  # its sign is arbitrary
+    own |= {"density": images.density, "disp_error": showers.disp_error}
     if len(showers.tel_ids) == 2:
         own["telescope"] = images.tel_id
-    shared = (column[images.event] for column in showers.event_features().values())
-    return np.column_stack([*own.values(), *shared]).astype(np.float32)
+    shared = [*showers.event_features().values(), images.count, showers.disagreement]
+    columns = [*own.values(), *(column[images.event] for column in shared)]
+    return np.clip(np.column_stack(columns), -1e30, 1e30).astype(np.float32)
 
 
 def fit_image_energies(
@@ -50,4 +59,4 @@ def summary_features(showers: Showers, log_energy: np.ndarray) -> dict[str, np.n
     weights = np.sqrt(images["size"])
     mean = images.mean(log_energy, weights)
     scatter = np.sqrt(images.mean((log_energy - mean[images.event]) ** 2, weights))
-    return {"log_image_energy": images.rows(mean), "image_energy_scatter": images.rows(scatter)}
+    return {FIRST_ESTIMATE: images.rows(mean), SCATTER: images.rows(scatter)}

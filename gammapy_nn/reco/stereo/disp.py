@@ -43,7 +43,7 @@ def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
         *(turn * v if name in _SIGNED else v for name, v in images.parameters.items()),
         *(np.abs(images[name]) for name in _SIGNED if name in images.parameters),
         images["width"] / images["length"],
-        images["size"] / (images["length"] * (images["width"] + 1e-3)),
+        images.density,
         images["size"] / total,
         np.abs(towards.real),
         classic.impact,

@@ -135,6 +135,11 @@ class Images:
         """The cosine of each event's pointing zenith angle."""
         return self.frame[:, 0, 2]
 
+    @property
+    def density(self) -> np.ndarray:
+        """Each image's size over its length and width."""
+        return self["size"] / (self["length"] * (self["width"] + 1e-3))
+
     def sum(self, per_image: np.ndarray) -> np.ndarray:
         """The sum over each event's images."""
         return np.add.reduceat(per_image, self.start) if len(per_image) else per_image

@@ -87,7 +87,7 @@ class Showers:
 
         If training had two telescopes, they are the paper's 21: `image_features` for each, as in
         ``size_1`` and ``size_2``, and `event_features`. Otherwise the image features are those of
-        the ``_brightest`` image and their ``_mean``, with ``multiplicity`` and ``size_total``.
+        the ``_brightest`` image and their ``_mean``, with ``n_images`` and ``size_total``.
         """
         groups = self._pair() if len(self.tel_ids) == 2 else self._array()
         table = Table()

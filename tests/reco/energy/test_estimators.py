@@ -125,7 +125,9 @@ def test_the_papers_21_features(pair_model, pair_events):
     each = "size leakage1 leakage2 time_gradient width length disp impact"
     shared = "h_max cos_geomagnetic cherenkov_density cherenkov_radius zenith"
     paper = [f"{name}_{tel_id}" for tel_id in (1, 2) for name in each.split()] + shared.split()
-    assert pair_model.inputs.names[:21] == paper
+    assert pair_model.inputs.names == [*paper, "log_image_energy", "image_energy_scatter"]
+    plain = RFEnergyEstimator("paper", n_trees=5).fit(pair_events[:100])
+    assert plain.inputs.names == paper
     derived = pair_model.feature_table(pair_events)
     valid = np.isfinite(derived["size_2"])
     assert_array_equal(derived["size_2"][valid], pair_events["tel_hillas_intensity"][valid, 1])

@@ -38,7 +38,7 @@ def ideal_event(alt, az, core, height):
 
     cog = seen(height)
     columns = {
-        "hillas_intensity": np.array([100.0, 300, 900]),
+        "hillas_intensity": np.array([1000.0, 3000, 9000]),
         "hillas_width": np.full(3, 0.05) * u.deg,
         "hillas_length": np.full(3, 0.2) * u.deg,
         "hillas_fov_lon": cog.real * u.deg,
