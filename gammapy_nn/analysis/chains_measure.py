@@ -230,8 +230,13 @@ class Chain:
         if shape == "log-parabola":
             start = model.spectral_model
             model.spectral_model = LogParabolaSpectralModel(
-                start.amplitude.quantity, start.reference.quantity, alpha=start.index.value, beta=0
+                amplitude=start.amplitude,
+                reference=start.reference,
+                alpha=start.index.value,
+                beta=0,
             )
+            for parameter in model.parameters[["alpha", "beta"]]:
+                parameter.min, parameter.max = -10, 10
         if total is None:
             return None, np.nan
         try:

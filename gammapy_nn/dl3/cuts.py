@@ -121,6 +121,13 @@ class Cuts:
         """Which events have a ``theta`` within the cut."""
         return values(events, "theta", u.deg) <= self._per_event(self.theta_cut.value, events)
 
+    def covers(self, edges: u.Quantity) -> np.ndarray:
+        """Which of the energy bins with these ``edges`` have a cut all through."""
+        low, high = edges[:-1, None] * (1 + 1e-6), edges[1:, None] * (1 - 1e-6)
+        own = np.r_[0, self.energy_edges.value, np.inf] * u.TeV
+        overlaps = (low < own[1:]) & (high > own[:-1])
+        return ~np.any(overlaps & np.isnan(np.r_[np.nan, self.gh_cut, np.nan]), axis=1)
+
     def to_table(self) -> QTable:
         """A row for each bin: ENERG_LO, ENERG_HI, GH_CUT and THETA_CUT."""
         columns = {"ENERG_LO": self.energy_edges[:-1], "ENERG_HI": self.energy_edges[1:]}

@@ -136,7 +136,7 @@ def _extensions(
         psf = psf_table(events, energy, radii, offsets)
         hdus["psf"] = gadf.create_psf_table_hdu(psf, energy, radii, offsets)
         hdus["psf"].header["PSF_TAIL"] = (lost, "share of the gamma rays beyond the table")
-    low, high = safe_energy_range(gammas, binned, hdus, options.min_showers)
+    low, high = safe_energy_range(gammas, binned, hdus, cuts, options.min_showers)
 
     if hadrons:
         passed = background_events(hadrons, options.hadron_scale * u.s)

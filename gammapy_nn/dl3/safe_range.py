@@ -12,6 +12,7 @@ from gammapy.maps import MapAxis
 from pyirf.utils import cone_solid_angle
 
 from ..reco.binning import bin_index
+from .cuts import Cuts
 from .irfs import to_gammapy
 from .monte_carlo import MonteCarlo
 
@@ -33,9 +34,13 @@ class Binned(NamedTuple):
 
 
 def safe_energy_range(
-    gammas: MonteCarlo, binned: Binned, hdus: Mapping[str, fits.BinTableHDU], min_showers: int
+    gammas: MonteCarlo,
+    binned: Binned,
+    hdus: Mapping[str, fits.BinTableHDU],
+    cuts: Cuts,
+    min_showers: int,
 ) -> u.Quantity:
-    """The widest range of reconstructed energy whose bins pass three tests.
+    """The widest range of reconstructed energy whose bins have cuts and pass three tests.
 
     The bin of true energy holds enough showers. Few of the events come from bins that do not,
     or from the outermost ones, beyond which nothing was thrown. And a power law, folded by gammapy,
@@ -56,7 +61,7 @@ def safe_energy_range(
     sums = showers.assign(square=showers["rate"] ** 2).groupby("bin").sum()
     rate, doubtful, square = sums.reindex(range(len(enough)), fill_value=0).to_numpy().T
     miss = np.abs(_folded(hdus, edges, offsets[:2].mean()) - rate)
-    safe = trusted & (rate > 0) & (doubtful <= MOST_DOUBTFUL * rate)
+    safe = trusted & cuts.covers(edges) & (rate > 0) & (doubtful <= MOST_DOUBTFUL * rate)
     safe &= miss <= TOLERANCE * rate + 2 * np.sqrt(square)
     if not safe.any():
         raise ValueError(

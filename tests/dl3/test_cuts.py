@@ -37,12 +37,10 @@ def test_fixed_cuts_and_multiplicity(gammas):
 def test_sensitivity_cuts_tighten_where_the_background_is_high():
     gammas = toy.monte_carlo(10_000, obs_id=4)
     protons = toy.monte_carlo(10_000, obs_id=5, hadrons=True, cone=2.5)
-    for sample in (gammas, protons):
-        sample.events["gh_score"] **= 0.3 if sample is gammas else 1
     cuts = Cuts.optimize(gammas, protons, method="sensitivity", bins_per_decade=2, livetime="1 h")
-    share = 1 - cuts.gh_cut ** (1 / 0.3)
+    share = 1 - cuts.gh_cut
     low, high = np.searchsorted(cuts.energy_edges.value, [0.5, 50]) - 1
-    assert share[low] < 0.7 < share[high]
+    assert share[low] < 0.8 and share[high] > 0.9
     left = protons.events["reco_energy"][cuts.passes(protons.events)]
     assert np.histogram(left, cuts.energy_edges.value)[0][low : high + 1].min() >= 10
 

@@ -11,6 +11,7 @@ from gammapy.data import DataStore
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gammapy_nn.dl3 import Cuts, MonteCarlo, Run, make_irfs, split_runs, write_data_store
+from gammapy_nn.dl3.sky import to_time
 from gammapy_nn.scripts.main import cli
 from tests.dl3 import toy
 
@@ -23,7 +24,7 @@ def store(runs, irfs, tmp_path_factory):
 def test_files_and_memory_agree(store, runs, irfs):
     for stored, run in zip(store.get_observations(), runs, strict=True):
         held, passed = run.to_observation(irfs), irfs.cuts.passes(run.events)
-        assert np.abs((stored.events.time - run.events["time"][passed]).sec).max() < 1e-6
+        assert np.abs((stored.events.time - to_time(run.seconds[passed])).sec).max() < 1e-6
         for name in ("EVENT_ID", "RA", "DEC", "ENERGY"):
             assert_array_equal(stored.events.table[name], held.events.table[name])
         for name in ("aeff", "edisp", "psf", "bkg"):

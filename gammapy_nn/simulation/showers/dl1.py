@@ -130,9 +130,9 @@ class DL1Writer:
     def _check_written(self) -> None:
         """PyTables says nothing when a write fails, but HDF5 refuses to open a short file."""
         try:
-            with tables.open_file(self._path) as h5:
+            with warnings.catch_warnings(action="ignore"), tables.open_file(self._path) as h5:
                 complete = all(h5.get_node(at).nrows == n for at, n in self._rows.items())
-        except (tables.HDF5ExtError, tables.NoSuchNodeError, OSError):
+        except (RuntimeError, tables.NoSuchNodeError, OSError):
             complete = False
         if not complete:
             raise OSError(f"{self._path.name} could not be written in full. Is the disk full?")

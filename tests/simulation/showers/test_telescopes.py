@@ -8,7 +8,6 @@ import pytest
 import tables
 from astropy.coordinates import angular_separation
 from click.testing import CliRunner
-from ctapipe.coordinates import TelescopeFrame
 from ctapipe.image import ImageProcessor
 from ctapipe.io import EventSource, TableLoader, read_table
 from ctapipe.reco import HillasReconstructor
@@ -23,7 +22,7 @@ SHOWERS = "/simulation/event/subarray/shower"
 
 
 def images(path):
-    with TableLoader(path, dl1_images=True) as loader:
+    with TableLoader(path, dl1_images=True, true_images=True) as loader:
         return loader.read_telescope_events()
 
 
@@ -54,11 +53,8 @@ def test_image_parameters_are_ctapipes(path):
         processor = ImageProcessor(source.subarray)
         for event in source:
             for tel_id, dl1 in event.dl1.tel.items():
-                geometry = source.subarray.tel[tel_id].camera.geometry
                 theirs = processor._parameterize_image(
-                    *(tel_id, dl1.image, dl1.image_mask),
-                    geometry.transform_to(TelescopeFrame()),
-                    dl1.peak_time,
+                    tel_id, dl1.image, dl1.image_mask, peak_time=dl1.peak_time
                 )
                 for group in ("hillas", "leakage", "concentration", "morphology"):
                     for name, value in theirs[group].items():

@@ -1,0 +1,73 @@
+"""An injected spectrum through three reconstruction chains, and the chains compared.
+
+    python benchmarks/dl3_closure.py FOLDER [--network MODEL] [--seed N] [--chains NAME ...]
+
+The showers are those of the events demo, with camera images: 1 GB, kept in FOLDER for the next
+call. MODEL is a trained image network; without one, it is trained on the demo's few showers.
+"""
+
+import argparse
+from pathlib import Path
+
+from gammapy_nn.analysis import events_demo as demo
+from gammapy_nn.analysis.chains import compare_chains
+from gammapy_nn.analysis.events_demo_samples import SAMPLES, simulate_samples
+from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator, read_model
+from gammapy_nn.reco.images import ImageReconstructor
+
+CHAINS = ("forest", "table", "network")
+
+
+def models(chain, samples, network):
+    if chain != "network":
+        return demo.train(
+            samples, RFEnergyEstimator() if chain == "forest" else LUTEnergyEstimator()
+        )
+    if network:
+        return [read_model(network)]
+    return [ImageReconstructor().fit(samples["train_gammas"], samples["train_protons"])]
+
+
+def report(chain, result):
+    truth = result.truth.spectral_model
+    for name, fit in result.fits.items():
+        ratio = fit.amplitude.value / truth.amplitude.value
+        error = fit.amplitude.error / truth.amplitude.value
+        shift = fit.index.value - truth.index.value
+        passed = abs(ratio - 1) < min(0.1, 2 * error) and abs(shift) < min(0.1, 2 * fit.index.error)
+        print(
+            f"{chain:8} {name}: flux / injected {ratio:.3f} +- {error:.3f}, index - injected "
+            f"{shift:+.3f} +- {fit.index.error:.3f}: {'met' if passed else 'MISSED'}",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--network", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--chains", nargs="+", choices=CHAINS, default=CHAINS)
+    args = parser.parse_args()
+    folder = args.folder / f"seed_{args.seed}"
+    samples = {name: folder / "simulation" / f"{name}.h5" for name in SAMPLES}
+    if not all(path.exists() for path in samples.values()):
+        simulate_samples(folder / "simulation", images=True, seed=args.seed, n_jobs=args.jobs)
+    for chain in args.chains:
+        out = folder / chain
+        dl2 = demo.reconstruct(models(chain, samples, args.network), samples, out / "dl2")
+        demo.make_data_store(out, dl2)
+        report(chain, demo.fit_source(out))
+    stores = {
+        chain: folder / chain / "dl3" for chain in CHAINS if (folder / chain / "dl3").exists()
+    }
+    if len(stores) > 1:
+        source = demo.injected_source()
+        comparison = compare_chains(stores, source.position, energy_range=demo.FIT_RANGE)
+        comparison.write(folder / "comparison", overwrite=True, reference=source.spectral_model)
+        print(comparison)
+
+
+if __name__ == "__main__":
+    main()
