@@ -13,6 +13,7 @@ import gammapy_nn
 from ..estimators.exclusion import Exclusion
 from .masks import mask_on
 from .parameters import STOCK_CLASSES, method_arguments
+from .reduction import naming_run
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,15 @@ def learns(method: str | None, parameters: dict) -> bool:
 def learn(
     maker: Any, observations: Sequence[Observation], n_jobs: int | None, backend: str | None
 ) -> None:
-    """Fit our maker on ``observations``."""
-    maker.fit(observations)
+    """Fit our maker on ``observations``. If that fails on a run's files, the error names it."""
+    try:
+        maker.fit(observations)
+    except Exception:
+        for observation in observations:
+            with naming_run(str(observation.obs_id), observation):
+                for part in ("events", "tmid", "pointing", "bkg"):
+                    getattr(observation, part)
+        raise
 
 
 def _make_ours(parameters: dict, exclusion: Exclusion) -> Maker:

@@ -9,6 +9,7 @@ import numpy as np
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import Maker
+from gammapy.maps import Geom
 
 from ..estimators.exclusion import Exclusion
 from ..estimators.sky import pixel_size
@@ -22,6 +23,8 @@ from .selection import run_names
 
 ON_SPECTRA = ("nn_1d", "reflected")
 ON_IMAGES = ("ring", "adaptive_ring")
+MIN_RING = 0.5
+"""The least inner radius of a ring, in degrees."""
 
 Outcomes = dict[str, tuple[ReducedRun, float]]
 
@@ -48,6 +51,22 @@ class Method:
         return " ".join(remarks)
 
 
+def make_method(
+    name: str, parameters: dict[str, dict], mask: Exclusion, geom: Geom, r_in: float = MIN_RING
+) -> Method:
+    """One method, with its entry in ``parameters`` laid over the defaults."""
+    ring = {"r_in": f"{r_in:.2f} deg", "width": "0.3 deg"}
+    defaults = {
+        "ring": ring,
+        "adaptive_ring": ring | {"r_out_max": f"{r_in + 1.3:.2f} deg", "stepsize": "0.1 deg"},
+        "nn_1d": parameters.get("nn", {}),
+    }
+    given = defaults.get(name, {}) | parameters.get(name, {})
+    with section(f"The parameters of {name}"):
+        check_background_parameters(name, given)
+        return Method(name, given, make_maker(name, given, mask, geom), Stack())
+
+
 def make_methods(
     names: Sequence[str] | None,
     parameters: dict[str, dict],
@@ -58,23 +77,14 @@ def make_methods(
     """The methods, with rings that clear the ON region's ``pixels``."""
     method_names(parameters)
     geom = reductions["3d"].reference.counts.geom
-    r_in = max(0.5, pixel_size(geom) * np.sqrt(pixels.sum() / np.pi) + 0.2)
-    ring = {"r_in": f"{r_in:.2f} deg", "width": "0.3 deg"}
-    defaults = {
-        "ring": ring,
-        "adaptive_ring": ring | {"r_out_max": f"{r_in + 1.3:.2f} deg", "stepsize": "0.1 deg"},
-        "nn_1d": parameters.get("nn", {}),
-    }
+    r_in = max(MIN_RING, pixel_size(geom) * np.sqrt(pixels.sum() / np.pi) + 0.2)
     methods = []
     for name in method_names(names):
-        given = defaults.get(name, {}) | parameters.get(name, {})
         reduction = reductions["1d" if name in ON_SPECTRA else "3d"]
         target, mask = reduction.reference.counts.geom, exclusion
         if exclusion is not None and name in STOCK_CLASSES and name not in ON_SPECTRA:
             mask = mask_on(exclusion, target)  # these misread a mask that is smaller than the map
-        with section(f"The parameters of {name}"):
-            check_background_parameters(name, given)
-            method = Method(name, given, make_maker(name, given, mask, target), Stack())
+        method = make_method(name, parameters, mask, target, r_in)
         if name in ON_IMAGES:
             image = geom.to_image().to_cube([geom.axes[0].squash()])
             method.stack = Stack(MapDatasetOnOff.from_geoms(image, name="stacked"))
@@ -144,7 +154,7 @@ class _Worker:
     def __call__(self, task: tuple[str, Observation]) -> Outcomes:
         name, observation = task[0], reading_once(task[1])
         outcomes: Outcomes = {}
-        with naming_run(name):
+        with naming_run(name, observation):
             observation.events  # noqa: B018 (a damaged file is no fault of a method)
             for kind, reduction in self.reductions.items():
                 methods = [m for m in self.makers if (m in ON_SPECTRA) == (kind == "1d")]

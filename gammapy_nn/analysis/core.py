@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from astropy.table import Table
 from gammapy.analysis import Analysis, AnalysisConfig
 from gammapy.analysis.config import SpatialCircleConfig
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import Datasets, FluxPointsDataset, MapDataset
 from gammapy.estimators import FluxMaps, FluxPoints
 from gammapy.makers import Maker
 from gammapy.maps import Map, MapAxis, RegionGeom
@@ -20,6 +20,7 @@ from ..utils.offline import offline
 from .backgrounds import make_maker
 from .checks import check_map, check_selection, check_settings, section
 from .comparison import BackgroundComparison, compare_backgrounds
+from .comparison_runs import make_method
 from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
 from .masks import read_exclusion, sky_region
 from .reduction import Reduction, Stack
@@ -116,7 +117,9 @@ class NNAnalysis(Analysis):
         if self.config.separation is not None:
             self._create_estimator()
         if self.config.compare is not None:
-            self._comparison_arguments()
+            arguments = self._comparison_arguments()
+            for name in self.config.compare.parameters:
+                make_method(name, arguments["parameters"], None, arguments["geom"])
 
     def get_datasets(self) -> None:
         """Reduce the runs, on ``general.n_jobs`` workers.
@@ -126,6 +129,16 @@ class NNAnalysis(Analysis):
         """
         self.check()
         self.datasets, self.runs, self.background_maker = self._reduce(self.config.datasets.stack)
+
+    def get_flux_points(self) -> None:
+        """Estimate the flux points of the configured source."""
+        self.flux_points: FluxPointsDataset | None = None
+        try:
+            super().get_flux_points()
+        except KeyError:
+            # gammapy ends by logging the upper limits, even if none were asked for.
+            if self.flux_points is None:
+                raise
 
     def get_excess_map(self) -> None:
         """Make the excess map over the current model. Several datasets are stacked for it."""

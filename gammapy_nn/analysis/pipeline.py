@@ -103,7 +103,7 @@ def _step(analysis: NNAnalysis, doing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RuntimeError(f"{doing} failed: {error or type(error).__name__}") from error
+        raise RuntimeError(f"{doing} failed: {type(error).__name__}: {error}") from error
 
 
 def _read_models(config: NNAnalysisConfig) -> Models | None:

@@ -15,6 +15,7 @@ from gammapy.makers import DatasetsMaker, Maker, SafeMaskMaker
 from gammapy.utils.fits import LazyFitsData
 
 from ..utils.offline import offline
+from .selection import find_damage
 
 
 @contextmanager
@@ -36,13 +37,15 @@ def logged_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
-def naming_run(name: str) -> Iterator[None]:
+def naming_run(name: str, observation: Observation) -> Iterator[None]:
     """Turn a failure into one that names the run and the cause, and can leave a worker."""
     try:
         with offline():
             yield
     except Exception as error:
-        raise RuntimeError(f"Run {name} failed: {type(error).__name__}: {error}") from error
+        cause = None if isinstance(error, OSError) and error.errno else find_damage(observation)
+        cause = cause or f"{type(error).__name__}: {error}"
+        raise RuntimeError(f"Run {name} failed: {cause}") from error
 
 
 class _ReadOnce(Observation):

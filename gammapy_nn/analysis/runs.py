@@ -36,7 +36,7 @@ class RunWorker:
 
     def __call__(self, task: Task) -> tuple[ReducedRun, dict[str, Any]]:
         name, observation, cached = task
-        with naming_run(name):
+        with naming_run(name, observation):
             run = cached.load(name) if cached else None
             if run is None:
                 observation = reading_once(observation)

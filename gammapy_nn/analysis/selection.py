@@ -10,6 +10,7 @@ from gammapy.data import DataStore, Observation
 from gammapy.utils.fits import HDULocation
 
 from ..utils.files import PathLike, existing_file, expand
+from ..utils.fits_file import open_fits
 
 MAX_LIST_BYTES = 10**7
 
@@ -118,6 +119,17 @@ def check_files(observation: Observation, required: Sequence[str]) -> None:
         if kind in ("events", "gti", *required) and not location.path().is_file():
             path = Path(location.base_dir, location.file_dir, location.file_name)
             raise FileNotFoundError(f"Run {observation.obs_id}: no such {kind} file: {path}")
+
+
+def find_damage(observation: Observation) -> str | None:
+    """What is wrong with a run's files, if anything. gammapy's errors name neither file nor cause."""
+    for location in locations(observation).values():
+        try:
+            with open_fits(location.path(), "a DL3 file") as hdus:
+                hdus[location.hdu_name].data  # noqa: B018
+        except (ValueError, OSError) as error:
+            return str(error)
+    return None
 
 
 def run_names(observations: Sequence[Observation]) -> list[str]:

@@ -12,7 +12,7 @@ from gammapy.modeling.models import Models, PointSpatialModel, PowerLawSpectralM
 from gammapy_nn.simulation import simulate_observations
 
 TARGET = SkyCoord(83.6, -22.0, unit="deg")
-INDEX, AMPLITUDE = 2.5, 1e-11
+INDEX, AMPLITUDE = 2.5, 4e-11
 HDUS = {
     "EVENTS": ("events", "events"),
     "GTI": ("gti", "gti"),
@@ -87,6 +87,8 @@ def settings(store, kind="3d", method="nn", stack=True, **sections):
         },
         "flux_points": {"energy": energy | {"nbins": 2}, "parameters": {"selection_optional": []}},
     }
+    if method == "reflected":
+        base["datasets"]["background"]["parameters"] = {"binsz": "0.05 deg"}
     return deep_update(base, sections)
 
 

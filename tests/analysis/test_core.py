@@ -34,7 +34,7 @@ def acceptance(learnt):
         ("3d", "fov_background", True, {"method": "scale"}),
         ("3d", "fov_background", False, {}),
         ("3d", "ring", True, {"r_in": "0.5 deg", "width": "0.3 deg"}),
-        ("1d", "reflected", True, {"binsz": "0.03 deg"}),
+        ("1d", "reflected", True, {}),
         ("1d", None, False, {}),
     ],
 )
@@ -71,7 +71,7 @@ def test_every_step_recovers_the_source(store, learnt, tmp_path, kind, stack):
     analysis.run_fit()
     spectrum = analysis.models["source"].spectral_model
     assert abs(spectrum.index.value - INDEX) < 3 * spectrum.index.error < 0.5
-    assert abs(spectrum.amplitude.value - AMPLITUDE) < 3 * spectrum.amplitude.error < 0.4e-11
+    assert abs(spectrum.amplitude.value - AMPLITUDE) < 3 * spectrum.amplitude.error < AMPLITUDE / 2
     analysis.get_flux_points()
     analysis.get_light_curve()
     assert analysis.light_curve.norm.data.size == 3

@@ -150,8 +150,10 @@ def test_a_full_disk_loses_nothing(store, no_figures, monkeypatch):
 def test_a_fit_that_fails_is_not_passed_off_as_a_result(store, no_figures):
     models = source()
     models[0].spectral_model.index.value = np.nan
+    models[0].spectral_model.index.frozen = True
     models.write("model.yaml")
-    result = command(settings(store, "1d", "reflected", general={"models_file": "model.yaml"}))
+    config = settings(store, "1d", "reflected", observations={"obs_ids": [1]})
+    result = command(config | {"general": {"models_file": "model.yaml"}})
     assert result.exit_code == 1 and "did not converge" in result.output
     assert "did not converge" in Page().text
     assert not {"out/best-fit-models.yaml", "out/flux-points.fits"} & set(results())

@@ -44,10 +44,11 @@ def test_a_failure_names_its_run_and_cause_and_loses_no_finished_run(own_store, 
     assert resumed(config)[:2] == [True, False]
 
 
+@pytest.mark.parametrize("size", [0, 20_000])
 @pytest.mark.parametrize("method", ["nn", "fov_background"])
-def test_a_truncated_run_is_named(own_store, method):
+def test_a_truncated_run_is_named(own_store, method, size):
     path = own_store / "run1.fits"
-    path.write_bytes(path.read_bytes()[:20_000])
+    path.write_bytes(path.read_bytes()[:size])
     with pytest.raises((ValueError, RuntimeError), match="Run 1.*run1.fits"):
         reduced(settings(own_store, method=method))
 
