@@ -49,6 +49,8 @@ def hillas_directions(events: Table, subarray: SubarrayDescription) -> Table:
         for prefix in ("", "tel_")
         for name in ("alt", "az")
     )
+    # A mount that tracks the zenith can overshoot it, which astropy refuses.
+    alt, tel_alt = (np.minimum(angle, 90 * u.deg) for angle in (alt, tel_alt))
     for row in range(len(events)):
         event = containers.ArrayEventContainer()
         event.monitoring.pointing.array_altitude = alt[row]

@@ -6,7 +6,7 @@ to each image in each epoch. The tests hold the two to the same results.
 
 import logging
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numba import njit
@@ -24,7 +24,7 @@ MOMENTS = np.dtype(
 )
 MAX_CHARGE = 1e9  # photoelectrons; a pixel beyond it is dead, like one that reads NaN
 MAX_LIT = 0.95  # an image with this share of its camera above the cleaning shows no shower
-_PHOTOELECTRON_SPREAD = 0.4
+PHOTOELECTRON_SPREAD = 0.4
 _NOISE_LEVELS, _NOISE_LENGTH = 8, 2**18
 
 
@@ -47,6 +47,13 @@ class CleanedImages:
     dead: np.ndarray
     mask: np.ndarray
 
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """The RMS of each image's negative pixels: showers add light only."""
+        below = np.minimum(self.charge, 0) * ~self.dead
+        squares = np.einsum("ij,ij->i", below, below)
+        return np.sqrt(squares / np.maximum(np.count_nonzero(below, axis=1), 1))
+
 
 @dataclass(frozen=True)
 class Cleaned:
@@ -67,6 +74,7 @@ class Cleaned:
     moments: np.ndarray
     valid: np.ndarray
     n_flooded: int
+    selection: Selection
 
     @property
     def used(self) -> np.ndarray:
@@ -104,7 +112,7 @@ def clean(
     counts = (moments["size"] > 0) & (moments["size"] >= selection.min_size)
     counts &= np.hypot(moments["x"], moments["y"]) <= selection.max_offset
     valid = np.bincount(images.event, counts, len(images)) >= selection.min_telescopes
-    return Cleaned(images, parts, moments, valid, n_flooded)
+    return Cleaned(images, parts, moments, valid, n_flooded, selection)
 
 
 def warn_of_flooded(n_flooded: int, n_images: int) -> None:
@@ -124,7 +132,7 @@ def _night_sky(most: float) -> np.ndarray:
     rng = np.random.default_rng(0)
     mean = most * (np.arange(_NOISE_LEVELS)[:, None] + 1) / _NOISE_LEVELS
     counts = rng.poisson(mean, (_NOISE_LEVELS, _NOISE_LENGTH))
-    return rng.normal(counts - mean, _PHOTOELECTRON_SPREAD * np.sqrt(counts)).astype(np.float32)
+    return rng.normal(counts - mean, PHOTOELECTRON_SPREAD * np.sqrt(counts)).astype(np.float32)
 
 
 def _spoil(

@@ -20,6 +20,7 @@ IMAGE_FEATURES = 21
 GROUND_UNIT = 100.0  # m; with angles in degrees, both are near 1
 PLACE_JITTER = 1.5 / GROUND_UNIT
 FAINT_SIGMA = 3.5  # a patch outside the cleaning is shown if it stands this far above the noise
+NOISE_FACTOR = 1.2  # night-sky noise has a longer tail above zero than below
 
 
 class ImageFrames:
@@ -94,9 +95,12 @@ class ImageFrames:
         """
         used, m = self.cleaned.used, self.moments
         number, back = np.cumsum(used) - 1, np.exp(-1j * m["psi"]) * self.sign
+        # Without this floor, a quiet camera would show light that training never showed.
+        least_noise = self.cleaned.selection.picture / 10
         for part in self.cleaned.parts:
             (rows,) = np.nonzero(used[part.places])
-            row, pixel = _shown_pixels(part.charge, part.mask, rows, part.camera.neighbours)
+            noise = np.maximum(NOISE_FACTOR * part.noise, least_noise)
+            row, pixel = _shown_pixels(part.charge, part.mask, noise, rows, part.camera.neighbours)
             image = number[part.places][row]
             point = (part.camera.centres[pixel] - (m["x"] + 1j * m["y"])[image]) * back[image]
             point.imag *= self.hand[image]
@@ -148,27 +152,25 @@ class ImageFrames:
 
 @njit(cache=True, nogil=True)
 def _shown_pixels(
-    charge: np.ndarray, mask: np.ndarray, rows: np.ndarray, neighbours: np.ndarray
+    charge: np.ndarray,
+    mask: np.ndarray,
+    noise: np.ndarray,
+    rows: np.ndarray,
+    neighbours: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The cleaned pixels, the ring around them, and faint patches of light anywhere."""
     n, n_neighbours = neighbours.shape
     found, count = np.empty((2, len(rows) * n), np.int64), 0
     shown = np.zeros(n + 1, np.bool_)
     for i in rows:
-        # Showers add light only, so the negative pixels give the noise.
-        squares, negative = np.float32(0), 0
-        for p in range(n):
-            squares += min(charge[i, p], np.float32(0)) ** 2
-            negative += charge[i, p] < 0
-        noise = 1.2 * np.sqrt(squares / max(negative, 1))
-        patch = max(FAINT_SIGMA * noise * np.sqrt(n_neighbours + 1), 1.0)
+        patch = FAINT_SIGMA * noise[i] * np.sqrt(n_neighbours + 1)
         shown[:] = False
         for p in range(n):
             if mask[i, p]:
                 shown[p] = True
                 for k in range(n_neighbours):
                     shown[neighbours[p, k]] = True
-            elif charge[i, p] > noise:
+            elif charge[i, p] > noise[i]:
                 total = charge[i, p]
                 for k in range(n_neighbours):
                     total += charge[i, neighbours[p, k]]

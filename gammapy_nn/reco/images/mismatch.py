@@ -192,7 +192,7 @@ class _Survey:
             dead = part.dead[:, :-1] | _stuck(charge == 0, tel_ids[part.places])
             negative = (charge < 0) & ~dead
             squares = np.where(negative, charge, 0) ** 2
-            noise[part.places] = np.sqrt(squares.sum(1) / np.maximum(negative.sum(1), 1))
+            noise[part.places] = part.noise
             dead_share[part.places] = dead.mean(axis=1)
             for tel_id in np.unique(tel_ids[part.places]).tolist():
                 rows, key = (tel_ids == tel_id)[part.places] & used[part.places], (sample, tel_id)

@@ -27,6 +27,7 @@ from ..training_loop import History, TrainingOptions, adamw, torch_seed, train_n
 from .cameras import Camera, distinct_kinds
 from .cleaning import clean, warn_of_flooded
 from .convolutional import CRNN, MAX_SHIFT, AlignedCNN, CameraCNN
+from .coverage import Coverage, record_coverage, uncovered
 from .image_frames import GROUND_UNIT
 from .image_set import CHUNK_SIZE, ImageSet, Source, file_telescopes, read_chunks
 from .muon import Muon
@@ -80,6 +81,7 @@ class ImageReconstructor(Model):
         self._shapes: ShapeTables | None = None
         self._announced: set[str] = set()
         self._zenith = ZenithRange()
+        self._coverage: Coverage = {}
         self._build_options: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -197,6 +199,11 @@ class ImageReconstructor(Model):
         self.history = train_network(network, _losses, training, validation, loop, optimizer)
         self._network, self._build_options, self._zenith = network, build, zenith
         self.outputs, self.cameras, self._shapes = outputs, cameras, shapes
+        some = np.unique(np.linspace(0, len(data.images) - 1, CHUNK_SIZE, dtype=int))
+        self._coverage = record_coverage(
+            clean(data.images.take(some), settings.selection), settings.augmentation.night_sky
+        )
+        self._announced = set()
         self._record_training()
         self.training_showers = data.showers
 
@@ -233,9 +240,10 @@ class ImageReconstructor(Model):
         for index in np.unique(images.images["camera"]):
             camera = images.cameras[index]
             known = self.cameras[camera.kind_among(self.cameras)]
-            if camera.name != known.name and camera.name not in self._announced:
-                log.warning("The camera %s is taken for %s, which trained the model", camera, known)
-                self._announced.add(camera.name)
+            if camera.name != known.name:
+                self._warn_once(
+                    camera.name, f"The camera {camera} is taken for the trained {known}"
+                )
         needs_time = (
             self._build_options.get("use_time") and not self.settings.augmentation.untimed_fraction
         )
@@ -253,6 +261,11 @@ class ImageReconstructor(Model):
         found, valid = self._forward(images, np.flatnonzero(covered), resolve_device(device))
         return _result(found, valid, images.frame[valid], self.outputs)
 
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._announced:
+            self._announced.add(topic)
+            log.warning(message)
+
     @torch.no_grad()
     def _forward(
         self, images: ImageSet, rows: np.ndarray, device: torch.device
@@ -265,6 +278,8 @@ class ImageReconstructor(Model):
             cleaned = clean(images.take(part), self.settings.selection)
             valid[part], n_flooded = cleaned.valid, n_flooded + cleaned.n_flooded
             if cleaned.valid.any():
+                for name, words in ({} if parts else uncovered(self._coverage, cleaned)).items():
+                    self._warn_once(name, f"Do not trust the results: the {words} in training")
                 parts.append(network({k: x.to(device) for k, x in network.inputs(cleaned).items()}))
                 if self._shapes and self.settings.shape_cuts:
                     failed = ~self._shapes.passes(cleaned, self.settings.shape_cuts)
@@ -293,6 +308,7 @@ class ImageReconstructor(Model):
             "outputs": self.outputs,
             "cameras": [own for own, _ in cameras],
             "zenith": self._zenith.to_dict(),
+            "coverage": self._coverage,
             "history": asdict(self.history),
         }
         return meta, arrays
@@ -302,6 +318,7 @@ class ImageReconstructor(Model):
         model = cls(**meta["settings"])
         model.outputs, model.history = tuple(meta["outputs"]), History(**meta["history"])
         model._zenith, model._build_options = ZenithRange.from_dict(meta["zenith"]), meta["build"]
+        model._coverage = meta.get("coverage", {})
         model.cameras = [
             Camera.from_state(own, unnest(f"camera{index}", arrays))
             for index, own in enumerate(meta["cameras"])

@@ -53,16 +53,23 @@ def test_apply_writes_dl2_that_ctapipe_reads(tmp_path, model_file, network, gamm
         assert_allclose(dl2[theirs], expected[ours], rtol=2e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["simhess.gz", "derived.dl1.h5"])
-def test_corsika_showers_come_back_in_place(tmp_path, model_file, events_data, name):
-    path = events_data / "simtel" / f"gamma_HESS_example.{name}"
+def test_corsika_showers_come_back_in_place(tmp_path, model_file, events_data, caplog):
+    path = events_data / "simtel" / "gamma_HESS_example.simhess.gz"
     result = run("apply", path, "-m", model_file, "-o", tmp_path / "dl2.h5")
     assert result.exit_code == 0, result.output
     events = read_events(tmp_path / "dl2.h5")
-    valid = events[events["direction_is_valid"]]
-    assert len(events) == 10 and len(valid) >= 5
-    assert np.median(theta(valid)) < 0.15
-    assert 0.5 < np.median(valid["reco_energy"] / valid["true_energy"]) < 2
+    assert events["direction_is_valid"].tolist() == 10 * [True]
+    # They are 0.6 to 1.5 deg off axis, seen by ten telescopes in a row.
+    assert np.median(theta(events)) < 0.3
+    assert 0.5 < np.median(events["reco_energy"] / events["true_energy"]) < 2
+    assert "Do not trust the results: the number of images" in caplog.text
+
+
+def test_miscalibrated_file_keeps_its_rows_as_invalid(tmp_path, model_file, events_data, caplog):
+    path = events_data / "simtel" / "gamma_HESS_example.derived.dl1.h5"
+    assert run("apply", path, "-m", model_file, "-o", tmp_path / "dl2.h5").exit_code == 0
+    assert read_events(tmp_path / "dl2.h5")["gh_is_valid"].tolist() == 10 * [False]
+    assert "93 of 93 images are left out" in caplog.text
 
 
 def test_cta_event_needs_a_model_of_its_own_cameras(tmp_path, model_file, events_data):

@@ -147,6 +147,18 @@ def test_images_with_their_pedestal_are_invalid(network, gammas, caplog):
     assert "Is the pedestal subtracted" in caplog.text
 
 
+def test_other_noise_and_layout_give_a_warning(network, gammas, tmp_path, caplog):
+    network.write(tmp_path / "model")
+    model, noisy = read_model(tmp_path / "model"), gammas[:20].copy()
+    model.predict(noisy)
+    assert not caplog.text
+    noisy["tel_image"] += np.random.default_rng(0).normal(0, 1.5, noisy["tel_image"].shape)
+    model.predict(noisy)
+    assert "pixel noise" in caplog.text and "nearest two" not in caplog.text
+    model.predict(rebuilt(gammas[:20], move=lambda xyz: xyz / 3))
+    assert "nearest two telescopes" in caplog.text
+
+
 def test_one_network_takes_a_mix_of_cameras(gammas, network):
     hess, magic = gammas.meta["subarray"], describe(ARRAYS["magic"])
     telescopes = {**hess.tel, 4: magic.tel[1]}
@@ -196,7 +208,7 @@ def recorded_event():
     """Four ellipses that point at one place."""
     array = describe(ARRAYS["hess"])
     camera = array.tel[1].camera.geometry
-    pixels = np.rad2deg((camera.pix_x + 1j * camera.pix_y).value.view(float) / 15).view(complex)
+    pixels = (camera.pix_x + 1j * camera.pix_y).value * np.rad2deg(1 / 15)
     local = (pixels - 0.3) * np.exp(-1j * np.array([0.3, 1.4, 2.9, 4.6]))[:, None] - 0.9
     images = 60 * np.exp(-0.5 * ((local.real / 0.22) ** 2 + (local.imag / 0.09) ** 2))
     pointing = {"pointing_alt": [70] * u.deg, "pointing_az": [10] * u.deg}
