@@ -1,6 +1,15 @@
 """Separation of source and background in gammapy's datasets, maps and event lists."""
 
+from .flux import Flux
+from .light_curve import LightCurve
 from .result import Component, SeparationResult, relative_difference
 from .separation import EnsembleSeparationEstimator
 
-__all__ = ["Component", "EnsembleSeparationEstimator", "SeparationResult", "relative_difference"]
+__all__ = [
+    "Component",
+    "EnsembleSeparationEstimator",
+    "Flux",
+    "LightCurve",
+    "SeparationResult",
+    "relative_difference",
+]

@@ -18,7 +18,7 @@ def assemble(
     separation: Separation, fields: list[Field], canvas: Canvas, meta: dict[str, Any]
 ) -> SeparationResult:
     """Sum the runs of ``separation`` on the ``canvas``."""
-    names = dict.fromkeys(key[0] for key in separation.estimates)
+    names = dict.fromkeys(key[0] for key in separation.estimates if key[2] == "spectrum")
     runs = Table(
         {"name": [f.dataset.name for f in fields], "counts": [f.counts.sum() for f in fields]}
     )
@@ -38,6 +38,15 @@ def assemble(
         runs=runs,
         meta=meta,
     )
+
+
+def source_and_rest(separation: Separation, name: str, run: int) -> np.ndarray:
+    """Cubes of the component ``name``, of the other sources and of the background in a run."""
+    own, sources, background = (
+        separation.estimates[key, run, "cube"][0].cpu().numpy()
+        for key in (name, "source", "background")
+    )
+    return np.stack([own, (sources - own).clip(min=0), background])
 
 
 def _component(separation: Separation, name: str, canvas: Canvas) -> Component:

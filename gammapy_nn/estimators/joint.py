@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from gammapy.irf import EDispKernel, EDispMap
-from gammapy.maps import Geom
-from gammapy.modeling.models import PowerLawSpectralModel
 
 from ..fields.acceptance import Acceptance, View, quantiles, shared_runs
 from ..fields.background import field_run
@@ -14,10 +11,6 @@ from ..fields.linear import Term
 from ..fields.run import Cube, Run
 from .field import Field
 from .pointing import Pointing
-from .sky import sky_coord
-
-TYPICAL_INDEX = 2.5
-"""Of the power law that the response is folded for. The fitted spectrum multiplies it."""
 
 
 @dataclass
@@ -62,32 +55,6 @@ class RunBuilder:
 def field_radius(cube: Cube, view: View) -> float:
     """The offset in degrees that holds nearly all of a cube's counts."""
     return max(float(quantiles(view.fov.norm(dim=1), cube.counts.sum(0), [0.98])), 1e-3)
-
-
-def folded_response(field: Field, reference: Geom) -> np.ndarray | None:
-    """Counts from a typical spectrum and uniform brightness; None without exposure."""
-    dataset = field.dataset
-    exposure = dataset.exposure
-    if exposure is None or field.axis is None or "energy_true" not in exposure.geom.axes.names:
-        return None
-    if exposure.geom.to_image() != field.geom.to_image():
-        return None
-    edges = exposure.geom.axes["energy_true"].edges
-    flux = PowerLawSpectralModel(index=TYPICAL_INDEX).integral(edges[:-1], edges[1:])
-    counts = (flux * exposure.unit).to_value("")[:, None] * np.nan_to_num(field.flat(exposure))
-    area = (field.geom.pixel_scales.prod() / reference.pixel_scales.prod()).to_value("")
-    return np.maximum(dispersion_matrix(field).T @ counts * area, 0)
-
-
-def dispersion_matrix(field: Field) -> np.ndarray:
-    """Energy dispersion (true, reconstructed) where the field has most counts."""
-    edisp = field.dataset.edisp
-    if edisp is None:
-        true_axis = field.dataset.exposure.geom.axes["energy_true"]
-        return EDispKernel.from_diagonal_response(true_axis, field.axis).pdf_matrix
-    centre = sky_coord(field.counts.sum(0) @ field.directions)
-    axis = {"energy_axis": field.axis} if type(edisp) is EDispMap else {}
-    return np.nan_to_num(edisp.get_edisp_kernel(position=centre, **axis).pdf_matrix)
 
 
 def _copies(runs: list[Run]) -> list[Run]:

@@ -99,6 +99,49 @@ def plot_sources(result: SeparationResult) -> Figure:
     return figure
 
 
+def plot_flux(result: SeparationResult) -> Figure:
+    """See `SeparationResult.plot_flux`."""
+    flux, figure = result.flux, plt.figure(figsize=(11, 4.4), layout="constrained")
+    grid, (low, high) = figure.add_gridspec(1, 2), flux.energy_range.value
+    title = f"Flux from {low:.3g} to {high:.3g} TeV"
+    _show(figure, grid[0], flux.map, title, "1 / (cm² s) per pixel", vmin=0)
+    ax = figure.add_subplot(grid[1])
+    for i, part in enumerate(result.sources or [result.components["source"]]):
+        assert part.flux is not None
+        style = {"ax": ax, "sed_type": "e2dnde", "color": f"C{i}"}
+        part.flux.points.plot(**style, label=f"source {i}" if len(result.sources) > 1 else None)
+        seen = part.flux.table[~part.flux.table["is_ul"]]
+        if len(seen):
+            bounds = seen["e_min"].quantity[0], seen["e_max"].quantity[-1]
+            part.flux.spectral_model.plot(bounds, **style, alpha=0.5)
+    ax.set_xlim(low / 1.2, high * 1.2)
+    if len(result.sources) > 1:
+        ax.legend()
+    return figure
+
+
+def plot_light_curve(result: SeparationResult, ax: Axes | None) -> Axes:
+    """See `SeparationResult.plot_light_curve`."""
+    if result.light_curve is None:
+        raise ValueError("This result has no light curve: it needs light_curve=True and a source.")
+    ax, origin = ax or plt.gca(), result.light_curve.table["time_min"][0]
+    for i, part in enumerate(result.sources):
+        assert part.light_curve is not None
+        table, scale = part.light_curve.table, part.flux.integral.value if part.flux else 1.0
+        start, stop = (24 * (table[name] - origin) for name in ("time_min", "time_max"))
+        errors = scale * np.array([table["norm_errn"], table["norm_errp"]])
+        label = f"source {i}: " * (len(result.sources) > 1)
+        label += f"p(steady) = {part.light_curve.p_value:.2g}"
+        ax.errorbar(
+            (start + stop) / 2, scale * table["norm"], errors, (stop - start) / 2, ".", label=label
+        )
+        ax.axhline(scale, color=f"C{i}", alpha=0.4)
+    ax.set_xlabel(f"Hours from MJD {origin:.4f} (TT)")
+    ax.set_ylabel("Flux [1 / (cm² s)]" if result.sources[0].flux else "Brightness over its mean")
+    ax.legend()
+    return ax
+
+
 def plot_members(result: SeparationResult) -> Figure:
     """See `SeparationResult.plot_members`."""
     members = result.members[np.argsort(result.members["loss"])][:20]

@@ -62,7 +62,11 @@ def run_column(dataset: MapDataset, name: str) -> np.ndarray:
 
 def _horizon(observation: Observation, vector: np.ndarray) -> tuple[float, float]:
     """Altitude and parallactic angle in radians, to a fraction of a degree."""
-    location = observation._location if observation.meta is None else observation.observatory_earth_location
+    location = (
+        observation._location
+        if observation.meta is None
+        else observation.observatory_earth_location
+    )
     mean = observation.meta and observation.meta.pointing and observation.meta.pointing.altaz_mean
     altitude = np.nan if mean is None else float(mean.alt.rad)
     if location is None or not np.isfinite(location.x):

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
+from gammapy.estimators import FluxPoints
 from gammapy.maps import Map
+from gammapy.modeling.models import Models, SkyModel
 
 from ..utils.files import PathLike
+from .flux import Flux, write_models
+from .light_curve import LightCurve
 from .sky import pixel_directions, sky_coord
 
 if TYPE_CHECKING:
@@ -40,6 +44,10 @@ class Component:
         Summed over pixels.
     counts, counts_err : float
         Summed over both.
+    flux : `Flux` or None
+        Of a source, with ``flux=True``.
+    light_curve : `LightCurve` or None
+        Of a source, with ``light_curve=True``.
     """
 
     cube: Map
@@ -50,6 +58,8 @@ class Component:
     spectrum_err: np.ndarray
     counts: float
     counts_err: float
+    flux: Flux | None = None
+    light_curve: LightCurve | None = None
 
     @property
     def position(self) -> SkyCoord | None:
@@ -142,6 +152,41 @@ class SeparationResult:
         return several or [self.components["source"]] * (self.source_counts > 0)
 
     @property
+    def flux(self) -> Flux:
+        """The flux of all sources together."""
+        if (flux := self.components["source"].flux) is None:
+            raise ValueError("This result has no flux. Run the estimator with flux=True.")
+        return flux
+
+    @property
+    def flux_points(self) -> FluxPoints:
+        """Flux points with errors and upper limits."""
+        return self.flux.points
+
+    @property
+    def flux_map(self) -> Map:
+        """Integral flux in each pixel of the true sky, over ``flux.energy_range``."""
+        return self.flux.map
+
+    @property
+    def sky_model(self) -> SkyModel:
+        """All emission as one model."""
+        return self.flux.sky_model()
+
+    @property
+    def models(self) -> Models:
+        """The emission as models that each have one spectrum, named after `sources`."""
+        several = self.flux and len(self.sources) > 1
+        fluxes = {f"source-{i}": part.flux for i, part in enumerate(self.sources)}
+        named = fluxes if several else {"source": self.flux}
+        return Models([m for name, flux in named.items() if flux for m in flux.models(name)])
+
+    @property
+    def light_curve(self) -> LightCurve | None:
+        """Of all sources together; None unless it was asked for and a source was accepted."""
+        return self.components["source"].light_curve
+
+    @property
     def spectra(self) -> Table:
         """Counts in each energy bin: the data, and each component with its error."""
         table, axes = Table(), self.counts.geom.axes
@@ -169,6 +214,14 @@ class SeparationResult:
         for i, part in enumerate(self.sources if len(self.sources) > 1 else []):
             place = f" at {part.position.to_string()} deg" if part.position else ""
             rows[f"source {i}"] = f"{part.counts:.1f} +/- {part.counts_err:.1f}{place}"
+        if (flux := self.components["source"].flux) and self.source_counts > 0:
+            low, high = flux.energy_range.value
+            rows["flux"] = (
+                f"{flux.integral.value:.3g} +/- {flux.integral_err.value:.2g} / (cm2 s), "
+                f"{low:.3g} to {high:.3g} TeV"
+            )
+        if curve := self.light_curve:
+            rows["variable"] = f"{curve.variable} (p value {curve.p_value:.2g})"
         lines = [f"  {name:<18}: {value}" for name, value in rows.items()]
         return "\n".join(["SeparationResult", 16 * "-", "", *lines, ""])
 
@@ -179,6 +232,10 @@ class SeparationResult:
         from .result_file import write_result
 
         write_result(self, path, overwrite)
+
+    def write_model(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write `models` to a YAML file that gammapy reads, with their images beside it."""
+        write_models(self.models, path, overwrite)
 
     @classmethod
     def read(cls, path: PathLike) -> "SeparationResult":
@@ -213,6 +270,18 @@ class SeparationResult:
         from .plots import plot_sources
 
         return plot_sources(self)
+
+    def plot_flux(self) -> "Figure":
+        """The flux map, and the flux points with the fitted spectrum."""
+        from .plots import plot_flux
+
+        return plot_flux(self)
+
+    def plot_light_curve(self, ax: "Axes | None" = None) -> "Axes":
+        """Flux against time or, without a flux, the brightness over its mean."""
+        from .plots import plot_light_curve
+
+        return plot_light_curve(self, ax)
 
     def plot_members(self) -> "Figure":
         """Each member's spectra, profile, loss curve and source image, the likeliest first."""

@@ -1,12 +1,15 @@
 """The FITS file of a `SeparationResult`."""
 
 import numpy as np
+from astropy import units as u
 from astropy.io import fits
 from astropy.table import Table
 from gammapy.maps import Map
 
 from ..utils.files import PathLike
 from ..utils.fits_file import read_fits, write_fits
+from .flux import FLUX_UNIT, Flux, Piece
+from .light_curve import LightCurve
 from .result import Component, SeparationResult
 
 KIND, VERSION = "separation result", 1
@@ -26,11 +29,23 @@ def write_result(result: SeparationResult, path: PathLike, overwrite: bool) -> N
     hdus = [
         h for name, m in (maps | {"COUNTS": result.counts}).items() for h in m.to_hdulist(name)[1:]
     ]
-    for name, table in (
-        ("SPECTRA", result.spectra),
-        ("MEMBERS", result.members),
-        ("RUNS", result.runs),
-    ):
+    tables = {"SPECTRA": result.spectra, "MEMBERS": result.members, "RUNS": result.runs}
+    fluxes, p_values = {}, {}
+    for name, part in result.components.items():
+        prefix = _hdu_name(name)
+        if flux := part.flux:
+            images = {"FLUX": flux.map, "FLUX_ERR": flux.map_err}
+            images |= {f"PIECE_{k}": piece.image for k, piece in enumerate(flux.pieces)}
+            hdus += [h for key, m in images.items() for h in m.to_hdulist(f"{prefix}_{key}")[1:]]
+            tables[f"{prefix}_POINTS"] = flux.table
+            tables[f"{prefix}_DNDE"] = Table(
+                [flux.pieces[0].energy, *(piece.dnde for piece in flux.pieces)],
+                names=["energy", *(f"piece_{k}" for k in range(len(flux.pieces)))],
+            )
+            fluxes[name] = [*flux.energy_range.value, flux.integral.value, flux.integral_err.value]
+        if curve := part.light_curve:
+            tables[f"{prefix}_LIGHT_CURVE"], p_values[name] = curve.table, curve.p_value
+    for name, table in tables.items():
         hdus.append(fits.table_to_hdu(table[[c for c in table.colnames if c != "name"]]))
         hdus[-1].name = name
     meta = {name: getattr(result, name) for name in SCALARS} | {
@@ -38,6 +53,8 @@ def write_result(result: SeparationResult, path: PathLike, overwrite: bool) -> N
         "totals": {
             name: (part.counts, part.counts_err) for name, part in result.components.items()
         },
+        "fluxes": fluxes,
+        "steady_p_values": p_values,
         "run_names": result.runs["name"].tolist(),
     }
     write_fits(path, KIND, VERSION, meta, hdus, overwrite)
@@ -51,12 +68,20 @@ def read_result(path: PathLike) -> SeparationResult:
         components = {}
         for name, (counts, error) in meta["totals"].items():
             column = name.replace(" ", "_")
+            flux = curve = None
+            if name in meta["fluxes"]:
+                flux = _flux(hdus, _hdu_name(name), *meta["fluxes"][name])
+            if name in meta["steady_p_values"]:
+                table = _table(hdus[f"{_hdu_name(name)}_LIGHT_CURVE"])
+                curve = LightCurve(table, meta["steady_p_values"][name], flux)
             components[name] = Component(
                 **{key: _map(hdus, _hdu_name(name) + suffix) for key, suffix in MAPS.items()},
                 spectrum=np.array(spectra[column]),
                 spectrum_err=np.array(spectra[f"{column}_err"]),
                 counts=counts,
                 counts_err=error,
+                flux=flux,
+                light_curve=curve,
             )
         return SeparationResult(
             counts=_map(hdus, "COUNTS"),
@@ -66,6 +91,20 @@ def read_result(path: PathLike) -> SeparationResult:
             runs=runs,
             **{name: meta[name] for name in SCALARS},
         )
+
+
+def _flux(hdus: fits.HDUList, prefix: str, low: float, high: float, *integral: float) -> Flux:
+    energy, *spectra = (column.quantity for column in _table(hdus[f"{prefix}_DNDE"]).itercols())
+    value, error = integral * FLUX_UNIT
+    return Flux(
+        [low, high] * u.TeV,
+        _map(hdus, f"{prefix}_FLUX"),
+        _map(hdus, f"{prefix}_FLUX_ERR"),
+        value,
+        error,
+        _table(hdus[f"{prefix}_POINTS"]),
+        [Piece(_map(hdus, f"{prefix}_PIECE_{k}"), energy, s) for k, s in enumerate(spectra)],
+    )
 
 
 def _hdu_name(component: str) -> str:
@@ -79,4 +118,5 @@ def _map(hdus: fits.HDUList, name: str) -> Map:
 
 
 def _table(hdu: fits.BinTableHDU) -> Table:
-    return Table(Table.read(hdu).as_array())
+    table = Table.read(hdu, mask_invalid=False)
+    return Table(table.as_array(), units={c.name: c.unit for c in table.itercols() if c.unit})

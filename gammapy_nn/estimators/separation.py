@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 
 import numpy as np
 import torch
-from gammapy.datasets import Datasets
+from astropy import units as u
+from gammapy.data import EventList
+from gammapy.datasets import Datasets, MapDataset
 from gammapy.estimators import Estimator
 from gammapy.maps import Geom
 from gammapy.utils.pbar import progress_bar
@@ -14,20 +16,24 @@ from regions import SkyRegion
 
 from .. import __version__
 from ..fields.ensemble import separate
-from ..fields.grouping import MAX_SOURCES
 from ..fields.paper import separate_as_published
 from ..fields.run import Cube
 from ..fields.summary import Separation
 from ..utils.device import resolve_device
 from ..utils.seeds import RandomState
 from ..utils.threads import torch_threads_for
-from .assemble import assemble
+from .assemble import assemble, source_and_rest
 from .canvas import Canvas
-from .exclusion import Exclusion, excluded, exclusion_parts, inside
+from .exclusion import Exclusion, excluded, inside
 from .field import Field
+from .flux_points import make_flux, point_edges
 from .inputs import Input, as_datasets, as_fields
-from .joint import RunBuilder, folded_response
+from .intervals import DatasetIntervals, EventIntervals
+from .joint import RunBuilder
+from .light_curve import fit_light_curve
+from .responses import check_irfs, folded_response, make_optics
 from .result import SeparationResult
+from .settings import as_quantity, check_settings
 from .sky import plane_coordinates
 
 
@@ -66,6 +72,16 @@ class EnsembleSeparationEstimator(Estimator):
         "cpu" (default), "cuda" or "cuda:N".
     anchors : list of `~regions.SkyRegion`, optional
         One region about the centre of each source. They set the number and order of sources.
+    flux : bool, optional
+        Fit the sources in true sky and true energy, through the dataset's exposure, point spread
+        function and energy dispersion. ``exclusion_mask`` then limits the true sky.
+    energy_edges : `~astropy.units.Quantity`, optional
+        Of the flux points; each moves to the nearest edge of the data. Default is every bin.
+    light_curve : bool, optional
+        Also fit a factor on the source and one on the background in each interval of time. The
+        input is then an event list, or datasets with one for each interval.
+    time_bin : `~astropy.units.Quantity`, optional
+        Length of the intervals. An event list needs it; datasets are merged up to it.
     """
 
     tag = "EnsembleSeparationEstimator"
@@ -83,6 +99,10 @@ class EnsembleSeparationEstimator(Estimator):
         random_state: RandomState = 0,
         device: str = "cpu",
         anchors: Sequence[SkyRegion] | None = None,
+        flux: bool = False,
+        energy_edges: u.Quantity | None = None,
+        light_curve: bool = False,
+        time_bin: u.Quantity | str | None = None,
     ) -> None:
         self.exclusion_mask = exclusion_mask
         self.off_fraction = off_fraction
@@ -95,7 +115,11 @@ class EnsembleSeparationEstimator(Estimator):
         self.random_state = random_state
         self.device = device
         self.anchors = anchors
-        self._check_settings()
+        self.flux = flux
+        self.energy_edges = energy_edges
+        self.light_curve = light_curve
+        self.time_bin = time_bin
+        check_settings(self)
 
     def run(self, datasets: Input, geom: Geom | None = None) -> SeparationResult:
         """Separate the counts inside each dataset's mask. The input is not changed.
@@ -112,54 +136,42 @@ class EnsembleSeparationEstimator(Estimator):
         result : `SeparationResult`
             On the input's geometry or, for datasets that differ in it, on one that covers them.
         """  # noqa: E501
-        self._check_settings()
+        check_settings(self)
         inputs = as_datasets(datasets, geom)
+        intervals = self._intervals(datasets, inputs)
+        if isinstance(intervals, DatasetIntervals):
+            inputs = intervals.stacked()
         if self.recipe == "paper" and len(inputs) > 1:
             inputs = [Datasets(inputs).stack_reduce(name="stacked")]
         fields = as_fields(inputs)
+        if self.flux:
+            check_irfs(fields)
+            edges = point_edges(fields, as_quantity(self.energy_edges))
         canvas = Canvas(fields)
         kinds = [self._background_kind(field) for field in fields]
         with torch_threads_for(max(field.counts.size for field in fields)), torch.no_grad():
             cubes = self._make_cubes(fields, kinds, canvas.geom)
             separation = self._separate(fields, cubes, kinds, canvas.geom)
-        return assemble(separation, fields, canvas, self._provenance(kinds))
+        result = assemble(separation, fields, canvas, self._provenance(kinds))
+        for name, part in result.components.items():
+            if name in separation.pieces:
+                part.flux = make_flux(separation, name, fields, canvas, edges)
+            if intervals and name != "background" and part.counts > 0:
+                expected = [source_and_rest(separation, name, r) for r in range(len(fields))]
+                part.light_curve = fit_light_curve(intervals.split(fields, expected), part.flux)
+        return result
 
-    def _check_settings(self) -> None:
-        for name, choices in (
-            ("recipe", ("default", "paper")),
-            ("background", ("auto", "template", "smooth", "flat")),
-        ):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
-        for name, other, most in (
-            ("n_members", (), 1000),
-            ("n_steps", (None,), 10**7),
-            ("n_sources", ("auto",), MAX_SOURCES),
-        ):
-            value = getattr(self, name)
-            if value not in other and not (isinstance(value, Integral) and 1 <= int(value) <= most):
-                also = "".join(f" or {choice!r}" for choice in other)
-                raise ValueError(
-                    f"{name} must be an integer from 1 to {most}{also}, not {value!r}."
-                )
-        if not (isinstance(self.off_fraction, Real) and 0 <= self.off_fraction < np.inf):
-            raise ValueError(f"off_fraction must be zero or positive, not {self.off_fraction!r}.")
-        exclusion_parts(self.exclusion_mask)
-        resolve_device(self.device)
-        if self.anchors is not None:
-            if not all(isinstance(anchor, SkyRegion) for anchor in self.anchors):
-                raise TypeError("anchors must be a list of sky regions.")
-            if self.n_sources not in (1, "auto", len(self.anchors)):
-                raise ValueError(
-                    f"n_sources is {self.n_sources}, with {len(self.anchors)} anchors."
-                )
-        if self.recipe == "paper":
-            if self.n_sources != 1 or self.anchors or self.background == "template":
-                raise ValueError("recipe='paper' has one source, no anchors and no template.")
-        elif self.off_fraction and self.exclusion_mask is None:
-            raise ValueError(
-                "off_fraction limits the source where exclusion_mask is True: give a mask."
-            )
+    def _intervals(
+        self, data: Input, inputs: list[MapDataset]
+    ) -> EventIntervals | DatasetIntervals | None:
+        if not self.light_curve:
+            return None
+        width = None if self.time_bin is None else as_quantity(self.time_bin).to_value("s")
+        if not isinstance(data, EventList):
+            return DatasetIntervals(inputs, width)
+        if width is None:
+            raise ValueError("The light curve of an EventList needs a time_bin, such as '2 min'.")
+        return EventIntervals(data, width)
 
     def _background_kind(self, field: Field) -> str:
         if self.background != "auto":
@@ -218,7 +230,13 @@ class EnsembleSeparationEstimator(Estimator):
             anchors = cubes[0].xy.new_tensor([_anchor(a, fields, reference) for a in self.anchors])
         n_sources = self.n_sources if anchors is None else len(anchors)
         builder = RunBuilder(fields, cubes, kinds)
-        return separate(builder, *common, n_sources, anchors, self.n_steps, progress)
+        optics = None
+        if self.flux:
+            hard_hat = self.exclusion_mask is not None and not self.off_fraction
+            optics = make_optics(
+                fields, reference, hard_hat and self.exclusion_mask, cubes[0].xy.device
+            )
+        return separate(builder, *common, n_sources, anchors, self.n_steps, progress, optics)
 
     def _provenance(self, kinds: list[str]) -> dict:
         seed = self.random_state
@@ -229,6 +247,7 @@ class EnsembleSeparationEstimator(Estimator):
             "exclusion_mask": self.exclusion_mask is not None,
             "off_fraction": float(self.off_fraction),
             "background_threshold": bool(self.background_threshold),
+            "flux": bool(self.flux),
             "n_steps": self.n_steps and int(self.n_steps),
             "random_state": int(seed) if isinstance(seed, Integral) else None,
         }

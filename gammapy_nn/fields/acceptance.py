@@ -251,7 +251,10 @@ def shared_runs(
         runs.append(pointed_run(cube, view, mine.radius, mine.scatter, free))
         for acceptance in dict.fromkeys(acceptances):
             for term in acceptance.layers(cube.log_energy, view):
-                if term.weights is acceptance.shape or acceptance.conditions[1:3, :2].diff(dim=0).any():
+                if (
+                    term.weights is acceptance.shape
+                    or acceptance.conditions[1:3, :2].diff(dim=0).any()
+                ):
                     # The run's own layers have the same features: share them, and their sums.
                     twin = runs[-1].own[1 if term.weights is acceptance.shape else 2]
                     planes = term.planes * (acceptance is mine)

@@ -106,7 +106,11 @@ def _surface(xy: Tensor, seen: Tensor) -> Tensor:
     sizes = xy.new_tensor([30, 30, 40, 20, 20, 4, 1.2, 0.4, 1.5, 1.5, 0.4, 0.4])
     # Each term is made orthogonal to those before it, and scaled to its r.m.s. size in percent.
     upper = torch.linalg.cholesky(moments, upper=True)
-    return torch.linalg.solve_triangular(upper, powers(xy), upper=True, left=False)[:, 1:] * sizes / 100
+    return (
+        torch.linalg.solve_triangular(upper, powers(xy), upper=True, left=False)[:, 1:]
+        * sizes
+        / 100
+    )
 
 
 def _start_from(run: Run, fitted: Run) -> None:

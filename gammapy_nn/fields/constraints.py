@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from .likelihood import TINY
 from .run import Cube
 
 

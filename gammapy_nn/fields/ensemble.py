@@ -9,13 +9,14 @@ import torch
 
 from ..utils.seeds import RandomState, member_seeds
 from .constraints import background_ceiling
+from .folding import FoldedSource, Optics, fold
 from .grouping import group_sources
 from .likelihood import one_component, poisson_loss
-from .model import Model
+from .model import Model, add_parts
 from .optimiser import Fit, minimise
 from .run import Run
-from .search import ALPHA, Detection, Snapshot, add_unit, find_sources
-from .summary import ALL, Average, Estimates, Member, Separation, summarise
+from .search import ALPHA, Detection, Snapshot, add_unit, find_sources, prune
+from .summary import ALL, Average, Estimates, Member, Separation, named, summarise, summarise_flux
 
 RunFactory = Callable[[np.random.Generator, float, list[Run] | None], list[Run]]
 """Builds the runs from a generator, a factor on correlation lengths, and runs to start from."""
@@ -26,6 +27,8 @@ approximate model, and its evidence an approximate integral."""
 
 STRETCH = 1.35
 """Members' correlation lengths span this factor to either side."""
+
+MEMBER_VIEWS = ("image", "spectrum", "total")
 
 
 def separate(
@@ -38,13 +41,20 @@ def separate(
     anchors: torch.Tensor | None = None,
     n_steps: int | None = None,
     progress: Callable[[list], Iterable] = iter,
+    optics: Optics | None = None,
 ) -> Separation:
-    """Separate sources from background in the runs that ``make_runs`` builds."""
+    """Separate sources from background in the runs that ``make_runs`` builds.
+
+    With ``optics``, the members fit the sources in true sky and true energy.
+    """
     first, *seeds = member_seeds(random_state, n_members + 1)
     runs = make_runs(np.random.default_rng(first), 1.0, None)
     rigid = off_fraction > 0 or all(len(run.own) + len(run.shared) == 1 for run in runs)
     found = find_sources(Model(runs, [], off_fraction), fills_field=rigid)
     base, groups = group_sources(found.fit, n_sources, anchors)
+    if optics and groups:
+        base = minimise(fold(base.model, optics), 30, tolerance=0.2)
+        base = prune(base, whole_sources=False)
     cubes = [run.cube for run in runs]
     strengths = _strengths(base)
     stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
@@ -52,14 +62,17 @@ def separate(
     for i, (seed, stretch) in progress(list(enumerate(zip(seeds, stretches, strict=True)))):
         rng = np.random.default_rng(seed)
         sources = [
-            s.detailed(cubes, ts, rng, faint=i % 3 != 1) for s, ts in zip(base.model.sources, strengths, strict=True)
+            s.detailed(cubes, ts, rng, faint=i % 3 != 1)
+            for s, ts in zip(base.model.sources, strengths, strict=True)
         ]
         model = Model(make_runs(rng, float(stretch), runs), sources, off_fraction)
         fit = _train(model, n_steps or 40, threshold)
         estimates = summarise(fit, groups)
+        if optics and groups:
+            estimates |= summarise_flux(fit, groups)
         log_weights.append(fit.log_evidence / TEMPERATURE)
         average.add(estimates, log_weights[-1])
-        values = {key: value for key, (value, _) in estimates.items() if key[2] != "cube"}
+        values = {key: value for key, (value, _) in estimates.items() if key[2] in MEMBER_VIEWS}
         members.append(Member(fit.loss, fit.losses, fit.converged, values))
     for member, log_weight in zip(members, log_weights, strict=True):
         member.weight = math.exp(log_weight - average.log_weight)
@@ -69,6 +82,9 @@ def separate(
         _interval(average.estimates) if base.model.sources else _limit(found, average.estimates)
     )
     raw = sum(float(poisson_loss(c.counts, one_component(c.counts, c.mask), c.mask)) for c in cubes)
+    folded = base.model.sources if optics else []
+    if optics and not groups:
+        folded = [_folded_limit(found, optics, average.estimates)]
     return Separation(
         {key: (value, variance.sqrt()) for key, (value, variance) in average.estimates.items()},
         members,
@@ -78,6 +94,8 @@ def separate(
         found.p_value,
         found.p_value < ALPHA,
         {"raw": 2 * (raw - loss), "smooth": ts},
+        named(groups or [[0]]) if optics else {},
+        [(source.box, source.nodes) for source in folded],
     )
 
 
@@ -119,3 +137,21 @@ def _limit(found: Detection, estimates: Estimates) -> tuple[float, float]:
     zero = estimates["background", ALL, "total"][0] * 0
     estimates["source", ALL, "total"] = zero, zero + counts**2 + error**2
     return 0.0, counts + 2 * error
+
+
+def _folded_limit(found: Detection, optics: Optics, estimates: Estimates) -> FoldedSource:
+    """The best candidate with a typical spectrum, as the "limit" that flux points scale."""
+    model = fold(add_unit(found.fit.model, found.best, found.energies, None), optics)
+    source, total = model.sources[0], estimates["source", ALL, "total"][0] * 0
+    for r, run in enumerate(model.runs):
+        cube = add_parts(torch.zeros_like(run.cube.mask), [source.part(run.cube)])
+        estimates["limit", r, "cube"], total = (cube, cube * 0), total + cube.sum()
+    sky = add_parts(torch.zeros_like(source.sky.mask), [source.flux_image()])[0]
+    for key, value in (
+        (("limit", ALL, "total"), total),
+        (("piece 0", ALL, "sky"), sky),
+        (("piece 0", ALL, "dnde"), source.dnde()),
+        (("source", ALL, "flux"), sky.sum()),
+    ):
+        estimates[key] = value, value * 0
+    return source

@@ -57,7 +57,11 @@ def energy_trends(t: Tensor, n: int) -> Tensor:
 
 
 def spectrum_layer(
-    t: Tensor, slope: float, bend: float, jump: tuple[float, float, float], extra: Tensor | None = None
+    t: Tensor,
+    slope: float,
+    bend: float,
+    jump: tuple[float, float, float],
+    extra: Tensor | None = None,
 ) -> tuple[Tensor, Weights]:
     """Features of a log-spectrum at standardised energies ``t``, and their weights.
 

@@ -18,14 +18,14 @@ MARGIN = 1.6
 """In pixels, about those."""
 
 
-def source_footprint(run: Run, xy: Tensor) -> tuple[Tensor, int]:
-    """Which of the positions ``xy`` lie on a source in ``run``, and the number of sources."""
+def source_footprint(run: Run, xy: Tensor) -> np.ndarray:
+    """Which of the positions ``xy`` lie on a source in ``run``."""
     model = find_sources(Model([run])).fit.model
     if not model.sources:
-        return xy.new_zeros(len(xy), dtype=torch.bool), 0
+        return np.zeros(len(xy), bool)
     background, *sources = model.parts(run)
     image = add_parts(torch.zeros_like(run.cube.mask), sources).sum(0)
     contrast = (image / (background.counts * run.cube.mask).sum(0)).nan_to_num(0.0)
     bright = contrast > min(max(low, float(contrast.quantile(1 - most))) for low, most in CONTRASTS)
     distance = KDTree(run.cube.xy[bright].numpy()).query(xy.numpy(), distance_upper_bound=MARGIN)[0]
-    return torch.as_tensor(np.isfinite(distance)), len(model.sources)
+    return np.isfinite(distance)

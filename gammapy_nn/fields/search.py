@@ -176,8 +176,11 @@ def add_unit(model: Model, candidate: Candidate, energies: Energies, host: int |
     return replace(model, sources=sources)
 
 
-def prune(fit: Fit) -> Fit:
-    """Drop the units that later ones, or a looser background, have made needless."""
+def prune(fit: Fit, whole_sources: bool = True) -> Fit:
+    """Drop the units that later ones, or a looser background, have made needless.
+
+    Without ``whole_sources``, each source keeps its last unit.
+    """
     while fit.model.sources:
         sources = fit.model.sources
         places = [(i, k) for i, s in enumerate(sources) for k in range(len(s.units) // 8)]
@@ -188,6 +191,8 @@ def prune(fit: Fit) -> Fit:
             start += sum(map(len, source.weights))
         # Significance of each amplitude, with the shapes held and the background free.
         sigma = (fit.posterior.factor[index] ** 2).sum(1).sqrt()
+        if not whole_sources:
+            sigma[[len(sources[i].units) == 8 for i, _ in places]] = math.inf
         i, k = places[int(sigma.argmin())]
         if sigma.min() >= (WING_SIGMA - 1 if len(sources[i].units) > 8 else WING_SIGMA):
             break

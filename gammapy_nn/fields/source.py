@@ -69,7 +69,9 @@ class Source:
     @classmethod
     def start(cls, energies: Energies, units: Weights, tilt: float) -> "Source":
         """A source whose spectrum is the response's, times ``exp(tilt * t)``."""
-        features, spectrum = spectrum_layer(energies.t, 1.0, 0.4, (0.02, 0.003, 1), energies.reference)
+        features, spectrum = spectrum_layer(
+            energies.t, 1.0, 0.4, (0.02, 0.003, 1), energies.reference
+        )
         spectrum.value = spectrum.value.clone()
         spectrum.value[1] = tilt
         spectrum.reach = torch.full_like(spectrum.value, 2.0)
@@ -107,7 +109,9 @@ class Source:
         ]
         return Part(counts, terms + layers, where)
 
-    def detailed(self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool) -> "Source":
+    def detailed(
+        self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
+    ) -> "Source":
         """A copy with a drift, and a random texture as fine as a source of this ``ts`` can show.
 
         ``faint`` adds the parts that the data can hardly tell from background.

@@ -1,12 +1,13 @@
 """What a member says about the counts, and the weighted average over members."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from .constraints import pedestal_range
+from .folding import Box
 from .optimiser import Fit
 
 Key = tuple[str, int, str]
@@ -32,7 +33,11 @@ class Member:
 
 @dataclass
 class Separation:
-    """The outcome of either recipe. ``estimates`` holds values and errors."""
+    """The outcome of either recipe. ``estimates`` holds values and errors.
+
+    After a folded fit, ``pieces`` numbers those of each component, and ``boxes`` has the sky box
+    and the energy nodes of each piece.
+    """
 
     estimates: Estimates
     members: list[Member]
@@ -42,6 +47,8 @@ class Separation:
     p_value: float
     accepted: bool
     tests: dict[str, float]
+    pieces: dict[str, list[int]] = field(default_factory=dict)
+    boxes: list[tuple[Box, Tensor]] = field(default_factory=list)
 
 
 class Average:
@@ -64,15 +71,38 @@ class Average:
             self.estimates[key] = torch.lerp(mean, value, share), spread
 
 
+def named(groups: list[list[int]]) -> dict[str, list[int]]:
+    """The pieces of "source" and, if there are several, of each numbered source."""
+    several = {f"source {i}": group for i, group in enumerate(groups) if len(groups) > 1}
+    return {"source": sorted(k for group in groups for k in group)} | several
+
+
+def summarise_flux(fit: Fit, groups: list[list[int]]) -> Estimates:
+    """The true image and spectrum of each folded piece, and each component's integral flux."""
+    sources, estimates = fit.model.sources, {}
+    parts = [source.flux_image() for source in sources]
+    sizes = [sum(part.sizes) for part in parts]
+    covariance = fit.posterior.shared_covariance[-sum(sizes) :, -sum(sizes) :]
+    for k, (source, part) in enumerate(zip(sources, parts, strict=True)):
+        block = covariance.split(sizes)[k].split(sizes, 1)[k]
+        image, variance = covariance.new_zeros(2, len(source.sky.xy))
+        image[part.where], variance[part.where] = part.counts[0], part.image_variance(block)
+        estimates[f"piece {k}", ALL, "sky"] = image, variance
+        estimates[f"piece {k}", ALL, "dnde"] = source.dnde(), source.nodes * 0
+    for name, chosen in named(groups).items():
+        gradient = torch.cat([part.project() * (k in chosen) for k, part in enumerate(parts)])
+        total = torch.stack([parts[k].counts.sum() for k in chosen]).sum()
+        estimates[name, ALL, "flux"] = total, gradient @ covariance @ gradient
+    return estimates
+
+
 def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
     """Cubes, images, spectra and totals of the background, the source and each of its ``groups``.
 
     Variances come from the posterior of all weights, so each allows for the others.
     """
     model, estimates = fit.model, {}
-    components = {"background": [0], "source": list(range(1, len(model.sources) + 1))}
-    if len(groups) > 1:
-        components |= {f"source {i}": [k + 1 for k in group] for i, group in enumerate(groups)}
+    components = {"background": [0]} | {n: [k + 1 for k in g] for n, g in named(groups).items()}
     gradients: dict[str, list[Tensor]] = {name: [] for name in components}
     for r, run in enumerate(model.runs):
         parts, covariance = model.parts(run, derivatives=True), fit.posterior.covariance(r)

@@ -32,6 +32,7 @@ NO_TEMPLATE = 20.0
 class Adapted:
     """A fitted background. ``run`` has all pixels of ``field``, and ``fit`` its coarser cells.
 
+    ``hidden`` marks the pixels that were left out, and ``found`` those of them that a search chose.
     ``usual`` is the prior width of each weight before any data were seen.
     """
 
@@ -39,7 +40,7 @@ class Adapted:
     run: Run
     fit: Fit
     hidden: np.ndarray
-    n_sources: int
+    found: np.ndarray
     usual: Tensor
 
     def uncertainty(self, common: float) -> tuple[Posterior, Tensor]:
@@ -73,8 +74,8 @@ class Adapter:
 
         Its template is ``field.dataset.background``, if it has one, and the ``acceptance``.
         """
-        given = excluded(self.exclusion, field.directions)
-        given |= excluded(self.learned and self.learned.sources, field.directions)
+        found = excluded(self.learned and self.learned.sources, field.directions)
+        given = found | excluded(self.exclusion, field.directions)
         hidden = given if hidden is None else given | hidden
         _check(field, hidden)
         cube, learn = starting_cube(field, pointing, acceptance)
@@ -95,11 +96,10 @@ class Adapter:
                 part, view, max(field_radius(part, view), MIN_RADIUS), scatter, learn
             )
 
-        n_sources = 0
         if self.exclusion is None:
             coarse, side = coarsened(build(given))
-            found, n_sources = source_footprint(coarse, cell_positions(cube.xy, side))
-            hidden = hidden | found.numpy()
+            found = found | source_footprint(coarse, cell_positions(cube.xy, side))
+            hidden = hidden | found
             _check(field, hidden)
         run = build(hidden)
         usual = [term.weights.width for term in run.own]
@@ -108,7 +108,7 @@ class Adapter:
         for term in run.own:
             term.weights.prior.release(restart=False)
         fit = minimise(Model([coarsened(run)[0]]), tolerance=0.05)
-        return Adapted(field, run, fit, hidden, n_sources, torch.cat(usual))
+        return Adapted(field, run, fit, hidden, found, torch.cat(usual))
 
 
 def starting_cube(

@@ -27,6 +27,7 @@ from .field_of_view import CannotModel, Events, project_template
 from .irf import as_irf, irf_axis
 from .learned import Learned
 from .maker_file import read_maker, write_maker
+from .reading import read_samples
 from .region import OnRegion, as_on_off, region_background
 from .training import learn
 from .uncertainty import error_map, mode_models
@@ -84,7 +85,7 @@ class NNBackgroundMaker(Maker):
         """The masks that `fit` has drawn, False on sources: one for each field that has any."""
         return [mask.copy() for mask in self._learned.sources] if self._learned else []
 
-    def fit(self, observations: Iterable[Observation]) -> "NNBackgroundMaker":
+    def fit(self, observations: Iterable[Observation], n_jobs: int | None = None, parallel_backend: str | None = None) -> "NNBackgroundMaker":
         """Learn the acceptance, and find the sources, in ON or OFF runs of one instrument.
 
         The acceptance is a smooth function of energy, position in the field of view, zenith
@@ -96,6 +97,8 @@ class NNBackgroundMaker(Maker):
         ----------
         observations : `~gammapy.data.Observations`
             At most 20,000, with fixed pointings.
+        n_jobs, parallel_backend : optional
+            For reading the runs, as in `~gammapy.makers.DatasetsMaker`.
 
         Returns
         -------
@@ -103,9 +106,8 @@ class NNBackgroundMaker(Maker):
             This maker.
         """
         with _engine():
-            self._learned = learn(
-                observations, self.exclusion_mask, self.use_irf, self.random_state
-            )
+            data = read_samples(observations, self.use_irf, n_jobs, parallel_backend)
+            self._learned = learn(*data, self.exclusion_mask, self.random_state)
         return self
 
     def run(self, dataset: MapDataset, observation: Observation | None = None) -> MapDataset:
@@ -311,7 +313,9 @@ class NNBackgroundMaker(Maker):
 
     def _events(self, observation: Observation) -> Events:
         events = Events.of(observation)
-        events.pointing = self._as_fitted(events.pointing, str(observation.obs_id)) or events.pointing
+        events.pointing = (
+            self._as_fitted(events.pointing, str(observation.obs_id)) or events.pointing
+        )
         return events
 
     def _acceptance_for(self, pointing: Pointing | None, has_template: bool) -> Learned | None:

@@ -13,7 +13,7 @@ DIAGNOSTICS = {
     "NN_STATUS": "ok",
     "NN_COUNTS": 0.0,
     "NN_EXCLUDED": np.nan,
-    "NN_SOURCES": 0,
+    "NN_FOUND": np.nan,
     "NN_NORM": np.nan,
     "NN_ERROR": np.nan,
     "NN_CHI2": np.nan,
@@ -78,7 +78,7 @@ def diagnose(adapted: Adapted) -> dict:
     values = {
         "NN_COUNTS": float(cube.counts.sum()),
         "NN_EXCLUDED": float(adapted.hidden[field.mask.any(0)].mean()),
-        "NN_SOURCES": adapted.n_sources,
+        "NN_FOUND": float(adapted.found[field.mask.any(0)].mean()),
         "NN_ERROR": float(gradient @ adapted.fit.posterior.solve(gradient)) ** 0.5 / total,
         "NN_CHI2": float(((cube.counts.sum(0) - expected) ** 2 / expected).nanmean()),
     }

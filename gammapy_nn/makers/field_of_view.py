@@ -92,8 +92,8 @@ class Events:
 
     def _median_energy(self) -> float:
         """The median over sectors of a ring, so that no source can move it. NaN for few events."""
-        if len(self.log_energy) < 20 * MIN_COUNTS:
-            return np.nan
+        if len(self.log_energy) < 30 * MIN_COUNTS:
+            return float(np.median(self.log_energy)) if len(self.log_energy) >= 30 else np.nan
         x, y = self.xy.T
         sector = np.floor(np.arctan2(y, x) / np.pi * 4)
         ring = np.abs(np.hypot(x, y) / self.radius() - 0.7) < 0.3

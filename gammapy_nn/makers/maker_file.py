@@ -38,7 +38,9 @@ def write_maker(
     meta: dict[str, Any] = {"settings": settings, "exclusion": None, "learned": None}
     if exclusion is not None:
         meta["exclusion"] = [stored(part) for part in exclusion_parts(exclusion)]
-        meta["single"] = exclusion_parts(exclusion)[:1] and exclusion_parts(exclusion)[0] is exclusion
+        meta["single"] = (
+            exclusion_parts(exclusion)[:1] and exclusion_parts(exclusion)[0] is exclusion
+        )
     if learned is not None:
         hdus += [fits.ImageHDU(array, name=name) for name, array in learned.arrays.items()]
         meta["learned"] = {

@@ -50,7 +50,7 @@ class Sample:
     name: str
     pointing: Pointing
     pixel: float
-    log_energy: torch.Tensor
+    energies: np.ndarray
     directions: np.ndarray
     counts: np.ndarray
     template: np.ndarray
@@ -74,11 +74,16 @@ class Sample:
             field.dataset.name,
             events.pointing,
             pixel,
-            torch.as_tensor(edges[1:] + edges[:-1]) / 2,
+            (edges[1:] + edges[:-1]) / 2,
             field.directions[seen],
             counts.astype(np.min_scalar_type(int(counts.max()))),
             template[:, seen].astype(np.float32),
         )
+
+    @property
+    def log_energy(self) -> torch.Tensor:
+        """Of the planes' centres."""
+        return torch.as_tensor(self.energies)
 
     def hidden(self, exclusion: Exclusion) -> np.ndarray:
         """The pixels that ``exclusion`` touches."""

@@ -43,9 +43,9 @@ def search_sky(
         cube = _stack(runs, acceptance, given, hidden, geom)
         if cube is None:
             continue
-        found, _ = source_footprint(field_run(cube, "template", rng), _positions(geom))
+        found = source_footprint(field_run(cube, "template", rng), _positions(geom))
         if found.any():
-            masks.append(Map.from_geom(geom, data=~found.numpy().reshape(geom.data_shape)))
+            masks.append(Map.from_geom(geom, data=~found.reshape(geom.data_shape)))
     return masks
 
 
@@ -80,11 +80,13 @@ def _stack(
     n_pixels = int(np.prod(geom.data_shape))
     sums = np.zeros((2, n_bands * n_pixels))
     for sample in samples:
-        inner = sample.directions @ sample.pointing.direction > np.cos(np.radians(acceptance.radius))
+        inner = sample.directions @ sample.pointing.direction > np.cos(
+            np.radians(acceptance.radius)
+        )
         expected, free = sample.shaped(acceptance), inner & ~hidden[sample]
         spectrum = sample.counts[:, free].sum(1, dtype=float)
         expected *= (spectrum / (expected[:, free].sum(1) + 1e-300))[:, None]
-        above = sample.log_energy.numpy() > sample.pointing.conditions[2]
+        above = sample.energies > sample.pointing.conditions[2]
         planes = np.flatnonzero(above & (spectrum >= 5))
         place = pixel_index(geom, sample.directions)
         pixels = np.flatnonzero(inner & (place >= 0) & ~given[sample])

@@ -2,13 +2,10 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 import torch
-from gammapy.data import Observation
-from gammapy.utils.pbar import progress_bar
 
 from ..estimators.exclusion import Exclusion
 from ..fields.acceptance import Acceptance, shared_runs
@@ -17,15 +14,12 @@ from ..fields.model import Model
 from ..fields.optimiser import minimise
 from ..fields.run import Cube, Run
 from ..fields.weights import Prior, Weights
-from .field_of_view import MIN_COUNTS, CannotModel, Events, has_template
+from .field_of_view import MIN_COUNTS
 from .learned import Learned
-from .sample import Binning, Sample
+from .sample import Sample
 from .sky_search import search_sky
 
 log = logging.getLogger(__name__)
-
-MAX_RUNS = 20_000
-"""Each takes about 0.2 MB while the maker is fitted."""
 
 BATCH = 50
 """Runs that are fitted at once."""
@@ -37,12 +31,9 @@ Hidden = dict[Sample, np.ndarray]
 
 
 def learn(
-    observations: Iterable[Observation], exclusion: Exclusion, use_irf: bool, seed: int
+    samples: list[Sample], radius: float, outright: bool, exclusion: Exclusion, seed: int
 ) -> Learned:
-    """The acceptance of ``observations``, with ``exclusion`` and the sources found left out."""
-    observations = _checked(observations)
-    outright = not (use_irf and all(map(has_template, observations)))
-    samples, radius = _read(observations, outright)
+    """The acceptance of ``samples``, with ``exclusion`` and the sources found left out."""
     given = {sample: sample.hidden(exclusion) for sample in samples}
     samples = _usable(samples, given, warn=True)
     acceptance = Acceptance.start(
@@ -68,43 +59,6 @@ def learn(
     _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
     pointings = {sample.name: sample.pointing for sample in samples}
     return Learned(Learned.arrays_of(acceptance), radius, outright, pointings, sources)
-
-
-def _checked(observations: Iterable[Observation]) -> list[Observation]:
-    if isinstance(observations, Observation):
-        observations = [observations]
-    if not hasattr(observations, "__iter__") and not hasattr(observations, "__getitem__"):
-        raise TypeError(f"fit needs Observations, not {type(observations).__name__}.")
-    observations = list(observations)
-    if wrong := [item for item in observations if not isinstance(item, Observation)]:
-        raise TypeError(f"fit needs Observations, not {type(wrong[0]).__name__} objects.")
-    if not 0 < len(observations) <= MAX_RUNS:
-        raise ValueError(f"fit needs 1 to {MAX_RUNS:,} observations, not {len(observations):,}.")
-    if len(set(map(id, observations))) < len(observations):
-        raise ValueError("The same observation is given twice.")
-    return observations
-
-
-def _read(observations: list[Observation], outright: bool) -> tuple[list[Sample], float]:
-    """The runs that can be binned, and the radius of their field of view."""
-    spread = [Events.of(obs) for obs in observations[:: math.ceil(len(observations) / 5)]]
-    read = {id(events.observation): events for events in spread}
-    typical = [events for events in spread if np.isfinite(events.pointing.conditions[2])]
-    samples, binning = [], Binning.of(typical) if typical else None
-    for observation in progress_bar(observations, desc="Observations"):
-        events = read.pop(id(observation), None) or Events.of(observation)
-        try:
-            events.radius()
-            binning = binning or Binning.of([events])
-            samples.append(Sample.of(events, binning, not outright))
-        except CannotModel as cause:
-            log.warning("NNBackgroundMaker.fit leaves out run %s: %s.", observation.obs_id, cause)
-    if len(names := Counter(sample.pointing.instrument for sample in samples)) > 1:
-        raise ValueError(
-            f"The observations come from several telescopes, {dict(names)}. "
-            "Fit one maker for each."
-        )
-    return samples, binning.radius if binning else 0.0
 
 
 def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[Sample]:
@@ -137,7 +91,9 @@ def _train(
         if sample not in runs:
             runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
         runs[sample].cube = cube
-    fit = minimise(Model([runs[s] for s in samples]), 30, (0.1 if tune else 1.0) * len(samples), tune)
+    fit = minimise(
+        Model([runs[s] for s in samples]), 30, (0.1 if tune else 1.0) * len(samples), tune
+    )
     weights, factor = fit.model.shared_weights, fit.posterior.factor
     return weights, torch.cat([w.value for w in weights]), factor @ factor.T
 

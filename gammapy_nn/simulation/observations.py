@@ -103,7 +103,7 @@ def simulate_observations(
         geom = WcsGeom.create(
             skydir=centre, width=2 * FOV_RADIUS, binsz=0.1, axes=[axis], proj="TAN"
         )
-        empty = MapDataset.create(geom, true, binsz_irf=1.0, reco_psf=False)
+        empty = MapDataset.create(geom, true, migra_axis=irfs["edisp"].axes["migra"], binsz_irf=1.0)
         dataset = MapDatasetMaker(["exposure", "background", "psf", "edisp"]).run(empty, real)
         background = FoVBackgroundModel(dataset_name=dataset.name)
         background.spectral_model.norm.value = rng.lognormal(0, 0.15)

@@ -1,0 +1,148 @@
+"""A factor on the source and one on the background, for each interval of time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Table
+from astropy.time import Time
+from gammapy.estimators import FluxPoints
+from gammapy.maps import MapAxis, TimeMapAxis
+from scipy.stats import chi2
+
+from .flux import Flux, flux_points
+from .scaling import N_SIGMA_UL, Scaling
+
+ALPHA = 0.01
+
+POOLED = 30.0
+"""Counts that an interval needs before its own ratio of signal to background is believed."""
+
+
+@dataclass
+class LightCurve:
+    """A source's brightness in each interval. Nothing is smoothed, so a flare keeps its shape.
+
+    Attributes
+    ----------
+    table : `~astropy.table.Table`
+        ``time_min`` and ``time_max`` (MJD, TT), ``duration``, all ``counts``, the fitted
+        ``source_counts`` and ``background_counts``, and ``norm``: the brightness over its mean,
+        with errors, upper limit and ``ts``. The errors leave out that of the mean.
+    p_value : float
+        Chance that a steady source scatters as much, in these intervals or in longer ones.
+    flux : `Flux` or None
+        The source's mean flux, if it was fitted.
+    """
+
+    table: Table
+    p_value: float
+    flux: Flux | None = None
+
+    @property
+    def variable(self) -> bool:
+        """Whether ``p_value < 0.01``."""
+        return self.p_value < ALPHA
+
+    @property
+    def flux_points(self) -> FluxPoints:
+        """The light curve in gammapy's form, over the fitted energies."""
+        if self.flux is None:
+            raise ValueError("A light curve in flux needs flux=True.")
+        times = (Time(self.table[c], format="mjd", scale="tt") for c in ("time_min", "time_max"))
+        axes = [
+            MapAxis.from_energy_edges(self.flux.energy_range),
+            TimeMapAxis.from_time_edges(*times),
+        ]
+        return flux_points(self.table, self.flux.spectral_model, axes)
+
+
+@dataclass
+class Interval:
+    """The ``counts`` of the bins that have any, and the ``expected`` ones there.
+
+    Its rows are a steady source, any other sources, and the background. ``totals`` are their sums
+    over all bins. Times are MJD in TT, and ``duration`` is in seconds.
+    """
+
+    start: float
+    stop: float
+    duration: float
+    counts: np.ndarray
+    expected: np.ndarray
+    totals: np.ndarray
+
+    def scaling(self, row: int, norms: np.ndarray) -> Scaling:
+        """The fit of one row's factor, with the others at ``norms``."""
+        rest = (norms.clip(min=0) * (np.arange(3) != row)) @ self.expected
+        return Scaling(self.counts, self.expected[row], rest, self.totals[row])
+
+
+def fit_light_curve(intervals: Iterable[Interval], flux: Flux | None) -> LightCurve:
+    """Fit the factors of each interval, and test for a steady source."""
+    rows, fits = [], []
+    for interval in intervals:
+        norms, present = np.ones(3), np.flatnonzero(interval.totals > 0)
+        for row in np.tile(present[::-1], 4):
+            norms[row] = max(interval.scaling(row, norms).best(), -np.inf if row == 0 else 1e-6)
+        scaling = interval.scaling(0, norms)
+        values = scaling.estimate(_inflation(interval, norms, present))
+        rows.append(
+            {
+                "time_min": interval.start,
+                "time_max": interval.stop,
+                "duration": interval.duration * u.s,
+                "counts": interval.counts.sum(),
+                "source_counts": values["norm"] * interval.totals[0],
+                "background_counts": norms[2] * interval.totals[2],
+            }
+            | values
+        )
+        if scaling.total > 0:
+            fits.append(scaling)
+    table = Table(rows)
+    table["is_ul"] = ~((table["ts"] >= N_SIGMA_UL**2) & (table["norm"] > 0))
+    return LightCurve(table, _steady_p_value(fits), flux)
+
+
+def _inflation(interval: Interval, norms: np.ndarray, present: np.ndarray) -> float:
+    """By how much the other factors, being free, widen the error of the source's."""
+    if 0 not in present or len(interval.counts) < 10:
+        return 1.0
+    gradient = interval.expected[present] / (norms.clip(min=0) @ interval.expected + 1e-30)
+    fisher = (gradient * interval.counts) @ gradient.T
+    return float(np.sqrt(max(fisher[0, 0] * np.linalg.pinv(fisher)[0, 0], 1)))
+
+
+def _steady_p_value(fits: list[Scaling]) -> float:
+    """Score tests on intervals merged by ones, fours and so on, allowing for their number.
+
+    Each statistic is scaled to its true variance, which is above a chi-square's for few counts.
+    """
+    if len(fits) < 2:
+        return 1.0
+    pieces = (
+        np.concatenate([getattr(f, name) for f in fits]) for name in ("counts", "signal", "rest")
+    )
+    totals = np.array([fit.total for fit in fits])
+    whole = Scaling(*pieces, totals.sum())
+    norm = max(whole.best(), 0.0)
+    weights = [fit.signal / (norm * fit.signal + fit.rest + 1e-30) for fit in fits]
+    scores = np.array([f.counts @ w for f, w in zip(fits, weights, strict=True)]) - totals
+    # The mean weight of the counts gives the scores' cumulants. Sparse intervals take it from all.
+    squares, fourths = (
+        np.array([f.counts @ w**k for f, w in zip(fits, weights, strict=True)]) for k in (2, 4)
+    )
+    typical = squares.sum() / totals.sum()
+    second = totals * (squares + POOLED * typical**2) / (totals + scores + POOLED * typical)
+    fourth = totals * fourths.sum() / totals.sum()
+    chances, size = [], 1
+    while (n := -(-len(fits) // size)) > 1:
+        u_, k2, k4 = (
+            np.bincount(np.arange(len(fits)) // size, a) for a in (scores, second, fourth)
+        )
+        spread = 1 + float((k4 / k2**2).mean()) / 2
+        chances.append(chi2.sf(float((u_**2 / k2).sum()) / spread, (n - 1) / spread))
+        size *= 4
+    return float(min(1.0, len(chances) * min(chances)))

@@ -1,0 +1,71 @@
+"""Many observations, read into training samples."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+from gammapy.data import Observation
+
+from ..utils.parallel import ordered_map
+from .field_of_view import CannotModel, Events, has_template
+from .sample import Binning, Sample
+
+log = logging.getLogger(__name__)
+
+MAX_RUNS = 20_000
+"""Each takes about 0.2 MB while the maker is fitted."""
+
+N_TYPICAL = 5
+"""Runs from which the binning of all is chosen."""
+
+
+def read_samples(
+    observations: Iterable[Observation], use_irf: bool, n_jobs: int | None, backend: str | None
+) -> tuple[list[Sample], float, bool]:
+    """The runs that can be binned, their field's radius, and whether they lack a template."""
+    runs = _checked(observations)
+    outright = not (use_irf and all(map(has_template, runs)))
+    step, typical = math.ceil(len(runs) / N_TYPICAL), []
+    for start in range(step):
+        spread = map(Events.of, runs[start::step])
+        if typical := [events for events in spread if np.isfinite(events.pointing.conditions[2])]:
+            break
+    else:
+        raise ValueError("No observation has enough events to learn from.")
+    binning, samples = Binning.of(typical), []
+    read = partial(_sample, binning=binning, irf=not outright)
+    results = ordered_map(read, runs, n_jobs, backend, lambda run: f"run {run.obs_id}")
+    for run, result in zip(runs, results, strict=True):
+        if isinstance(result, Sample):
+            samples.append(result)
+        else:
+            log.warning("NNBackgroundMaker.fit leaves out run %s: %s.", run.obs_id, result)
+    if len(names := Counter(sample.pointing.instrument for sample in samples)) > 1:
+        raise ValueError(
+            f"The observations come from several telescopes, {dict(names)}. Fit one maker for each."
+        )
+    return samples, binning.radius, outright
+
+
+def _sample(observation: Observation, binning: Binning, irf: bool) -> Sample | str:
+    try:
+        return Sample.of(Events.of(observation), binning, irf)
+    except CannotModel as cause:
+        return str(cause)
+    except (OSError, KeyError, ValueError) as error:
+        raise ValueError(f"Cannot read run {observation.obs_id}: {error}") from error
+
+
+def _checked(observations: Iterable[Observation]) -> list[Observation]:
+    listed = isinstance(observations, Iterable) and not isinstance(observations, str)
+    runs: list = list(observations) if listed else [observations]
+    if wrong := [item for item in runs if not isinstance(item, Observation)]:
+        raise TypeError(f"fit needs Observations, not {type(wrong[0]).__name__}.")
+    if not 0 < len(runs) <= MAX_RUNS:
+        raise ValueError(f"fit needs 1 to {MAX_RUNS:,} observations, not {len(runs):,}.")
+    if len(set(map(id, runs))) < len(runs):
+        raise ValueError("The same observation is given twice.")
+    return runs
