@@ -1,19 +1,21 @@
 """An injected spectrum through three reconstruction chains, and the chains compared.
 
-    python benchmarks/dl3_closure.py FOLDER [--network MODEL] [--seed N] [--chains NAME ...]
+    python benchmarks/dl3_closure.py FOLDER [--seed N] [--chains NAME ...]
 
 The showers are those of the events demo, with camera images: 1 GB, kept in FOLDER for the next
-call. MODEL is a trained image network; without one, it is trained on the demo's few showers.
+call. The image network is that of ``images_networks.py``, which is trained first unless FOLDER (or
+``--network``) has it.
 """
 
 import argparse
 from pathlib import Path
 
+from images_networks import trained
+
 from gammapy_nn.analysis import events_demo as demo
 from gammapy_nn.analysis.chains import compare_chains
 from gammapy_nn.analysis.events_demo_samples import SAMPLES, simulate_samples
-from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator, read_model
-from gammapy_nn.reco.images import ImageReconstructor
+from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator
 
 CHAINS = ("forest", "table", "network")
 
@@ -23,9 +25,7 @@ def models(chain, samples, network):
         return demo.train(
             samples, RFEnergyEstimator() if chain == "forest" else LUTEnergyEstimator()
         )
-    if network:
-        return [read_model(network)]
-    return [ImageReconstructor().fit(samples["train_gammas"], samples["train_protons"])]
+    return [trained("default", network)]
 
 
 def report(chain, result):
@@ -45,7 +45,7 @@ def report(chain, result):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--network", type=Path)
+    parser.add_argument("--network", type=Path, metavar="FOLDER")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--chains", nargs="+", choices=CHAINS, default=CHAINS)
@@ -56,7 +56,9 @@ def main():
         simulate_samples(folder / "simulation", images=True, seed=args.seed, n_jobs=args.jobs)
     for chain in args.chains:
         out = folder / chain
-        dl2 = demo.reconstruct(models(chain, samples, args.network), samples, out / "dl2")
+        dl2 = demo.reconstruct(
+            models(chain, samples, args.network or args.folder), samples, out / "dl2"
+        )
         demo.make_data_store(out, dl2)
         report(chain, demo.fit_source(out))
     stores = {

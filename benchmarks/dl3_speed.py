@@ -44,7 +44,7 @@ def reduce(folder):
 
 
 def measure(n_runs, irfs, folder):
-    events = toy.observe(n_runs, hadron_scale=0.7 / n_runs)
+    events = toy.observe(n_runs, hadron_scale=1.4 / n_runs)
     events = events[np.linspace(0, len(events) - 1, N_EVENTS).astype(int)]
     events.write(folder / "dl2.fits", overwrite=True)
     exports = {

@@ -1,6 +1,6 @@
 """The shower simulator against CORSIKA, and its speed.
 
-    python benchmarks/simulator.py EVENTS_FOLDER [--plot FILE]
+    python benchmarks/simulator.py EVENTS_FOLDER [--types LST MST] [--plot FILE]
     python benchmarks/simulator.py --speed
 
 EVENTS_FOLDER holds the public files ``cta-prod3-dl1`` and ``simtel``.
@@ -35,6 +35,7 @@ CTA_TYPES = {
     "LST": (range(1, 5), 28.0, 386.7, 0.102, 2.5),
     "MST": (range(5, 20), 16.0, 103.8, 0.179, 2.0),
 }
+N_SHOWERS = {"LST": 20_000, "MST": 8_000}
 
 
 def read_parameters(path, tel_ids=None, focal_length=None):
@@ -50,7 +51,7 @@ def read_parameters(path, tel_ids=None, focal_length=None):
     return frame.dropna(subset=FEATURES)
 
 
-def simulate_like_cta(folder, work, particle, kind, n_showers):
+def simulate_like_cta(folder, work, particle, kind):
     """The CORSIKA images of one telescope type, and ours for the same layout and spectrum."""
     tel_ids, focal_length, mirror_area, pixel_size, night_sky = CTA_TYPES[kind]
     path = folder / "cta-prod3-dl1" / CTA_FILES[particle]
@@ -83,7 +84,7 @@ def simulate_like_cta(folder, work, particle, kind, n_showers):
         reuse=10,
     )
     ours = work / f"{particle}_{kind}.h5"
-    simulate_telescopes(ours, primaries, n_showers, array, images=False)
+    simulate_telescopes(ours, primaries, N_SHOWERS[kind], array, images=False)
     return read_parameters(path, tel_ids, focal_length), read_parameters(ours)
 
 
@@ -113,13 +114,13 @@ def separation(gammas, protons, n=None):
     ]
 
 
-def compare_with_cta(folder, work, n_showers, plot):
+def compare_with_cta(folder, work, kinds, plot):
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(2, 2, figsize=(9, 7), layout="constrained", sharex=True)
     centres = np.sqrt(np.multiply(SIZE_EDGES[1:], SIZE_EDGES[:-1]))
-    for kind, row in zip(CTA_TYPES, axes, strict=True):
-        samples = {p: simulate_like_cta(folder, work, p, kind, n_showers) for p in CTA_FILES}
+    for kind, row in zip(kinds, axes, strict=False):
+        samples = {p: simulate_like_cta(folder, work, p, kind) for p in CTA_FILES}
         for (particle, pair), colour in zip(samples.items(), ("C0", "C1"), strict=True):
             corsika, ours = map(medians, pair)
             table = pd.concat({"CORSIKA": corsika, "ours": ours}, axis=1)
@@ -183,7 +184,7 @@ def speed(work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--showers", type=int, default=30_000)
+    parser.add_argument("--types", nargs="+", choices=CTA_TYPES, default=list(CTA_TYPES))
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--speed", action="store_true")
     args = parser.parse_args()
@@ -192,7 +193,7 @@ def main():
             speed(Path(work))
         elif args.folder:
             compare_light_yield(args.folder, Path(work))
-            compare_with_cta(args.folder, Path(work), args.showers, args.plot)
+            compare_with_cta(args.folder, Path(work), args.types, args.plot)
         else:
             parser.error("give the folder of public files, or --speed")
 

@@ -16,6 +16,7 @@ COLUMNS = (
     *("obs_id", "event_id", "pointing_alt", "pointing_az", "multiplicity"),
     *("reco_energy", "reco_alt", "reco_az", "gh_score", *PREDICTIONS),
 )
+_CHUNK_SIZE = 10**6
 
 
 def read_columns(
@@ -29,11 +30,12 @@ def read_columns(
     """Those of the columns ``names`` that a file has, in any letter case, and its run tables."""
     with EventFile(path, columns, units, key) as file:
         parts = []
-        for chunk in file.chunks():
+        for chunk in file.chunks(_CHUNK_SIZE):
             events = derive(chunk.events)
             kept = {name: events[name] for name in events.colnames if name.lower() in names}
-            parts.append(Table(kept, meta=events.meta))
-        return vstack(parts, metadata_conflicts="silent"), file.info
+            parts.append(Table(kept, meta=events.meta, copy=chunk.stop - chunk.start < len(file)))
+        joined = parts[0] if len(parts) == 1 else vstack(parts, metadata_conflicts="silent")
+        return joined, file.info
 
 
 def is_reconstructed(events: Table) -> np.ndarray:

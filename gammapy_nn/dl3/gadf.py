@@ -40,18 +40,23 @@ class GadfRun:
     intervals: np.ndarray
     irfs: IRFs | None
 
-    def _table(self) -> Table:
-        columns = [
-            Column(np.asarray(data, _COLUMNS[name][0]), name, unit=_COLUMNS[name][1], copy=False)
-            for name, data in self.columns.items()
-        ]
-        return Table(columns, meta=self.keywords.copy(), copy=False)
+    def _events_hdu(self) -> fits.BinTableHDU:
+        # Rows that are in FITS byte order already are written without another copy.
+        dtype = [(name, f">{_COLUMNS[name][0]}") for name in self.columns]
+        rows = np.empty(len(self.columns["TIME"]), dtype)
+        for name, data in self.columns.items():
+            rows[name] = data
+        hdu = fits.BinTableHDU(rows.view(fits.FITS_rec))
+        for column in hdu.columns:
+            column.unit = _COLUMNS[column.name][1]
+        hdu.header.update(self.keywords)
+        return hdu
 
     def to_hdus(self) -> dict[str, fits.BinTableHDU]:
         """The extensions by their HDU_TYPE."""
         meta = {**GADF, "HDUCLAS1": "GTI", "OBS_ID": self.keywords["OBS_ID"], **TIME_KEYWORDS}
         gti = Table(self.intervals, names=["START", "STOP"], units=["s", "s"], meta=meta)
-        hdus = {"events": fits.table_to_hdu(self._table()), "gti": fits.table_to_hdu(gti)}
+        hdus = {"events": self._events_hdu(), "gti": fits.table_to_hdu(gti)}
         for kind, hdu in hdus.items():
             hdu.name = kind.upper()
         if self.irfs is not None:
@@ -62,8 +67,10 @@ class GadfRun:
 
     def to_event_list(self) -> EventList:
         """The events, as gammapy would read them from the file."""
-        table = self._table()
-        table["TIME"] = to_time(self.columns["TIME"])
+        table = Table(meta=self.keywords.copy())
+        for name, data in self.columns.items():
+            dtype, unit = _COLUMNS[name]
+            table[name] = to_time(data) if name == "TIME" else Column(data, dtype=dtype, unit=unit)
         return EventList(table, EventListMetaData.from_header(self.keywords))
 
     def to_observation(self) -> Observation:

@@ -244,8 +244,8 @@ class DL1Writer:
         with warnings.catch_warnings():
             # ctapipe's format names the enum class of a column in a pickled attribute.
             warnings.filterwarnings("ignore", "serializing objects with pickle")
-            write("configuration/observation/scheduling_block", scheduling, time_format="mjd")
-            write("configuration/observation/observation_block", observation, time_format="mjd")
+            write("configuration/observation/scheduling_block", scheduling)
+            write("configuration/observation/observation_block", observation)
         write("simulation/service/shower_distribution", distribution)
         row = {"obs_id": np.int32(obs_id)}
         self._append("/configuration/simulation/run", Table([row | run.as_dict()]))
