@@ -150,7 +150,7 @@ class NNAnalysis(Analysis):
 
     @offline()
     def get_light_curve(self) -> None:
-        """Make the light curve. If the stack spans several time bins, from its single runs."""
+        """Make the light curve. A stack that fits in no time interval gives way to its runs."""
         if not self._stack_spans_time_bins():
             super().get_light_curve()
             return
@@ -249,7 +249,7 @@ class NNAnalysis(Analysis):
             return False
         bins = self.config.light_curve.time_intervals
         if bins.start is None or bins.stop is None:
-            return len(self.datasets.gti.table) > 1
+            return False
         return not any(map(self.datasets.select_time, bins.start, bins.stop))
 
     def _create_estimator(self) -> "EnsembleSeparationEstimator":

@@ -122,7 +122,7 @@ def check_files(observation: Observation, required: Sequence[str]) -> None:
 
 
 def find_damage(observation: Observation) -> str | None:
-    """What is wrong with a run's files, if anything. gammapy's errors name neither file nor cause."""
+    """What is wrong with a run's files, if anything. gammapy's errors do not name the file."""
     for location in locations(observation).values():
         try:
             with open_fits(location.path(), "a DL3 file") as hdus:

@@ -11,6 +11,10 @@ from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig
 from tests.analysis.mock_store import AMPLITUDE, INDEX, TARGET, assert_same, settings, source
 
 LIGHT_CURVE = {
+    "time_intervals": {
+        "start": [f"2020-01-01T{time}" for time in ("19:59", "20:21", "20:43")],
+        "stop": [f"2020-01-01T{time}" for time in ("20:21", "20:43", "21:05")],
+    },
     "energy_edges": {"min": "1 TeV", "max": "10 TeV", "nbins": 1},
     "parameters": {"selection_optional": []},
 }

@@ -45,7 +45,7 @@ fit:
 flux_points:
   source: source              # the model's name, if there are several
   energy: {min: 1 TeV, max: 31.6228 TeV, nbins: 6}
-# light_curve:                # a point for each run
+# light_curve:                # a point for each run, with "stack: false"
 #   energy_edges: {min: 1 TeV, max: 10 TeV, nbins: 1}
 
 # These need type: 3d.
