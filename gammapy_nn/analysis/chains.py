@@ -162,7 +162,7 @@ def compare_chains(
 
 def _observations(given: Sequence[Observation] | PathLike) -> list[Observation]:
     if isinstance(given, str | os.PathLike):
-        given = open_data_store(given).get_observations(required_irf="all-optional")
+        return list(open_data_store(given).get_observations(required_irf="all-optional"))
     return sorted(given, key=lambda run: run.obs_id)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -25,7 +26,7 @@ def _label(name: str) -> str:
     return " " * name.startswith("_") + name.replace("$", r"\$")
 
 
-def _by_chain(table: QTable) -> Iterator[tuple[dict[str, str], QTable]]:
+def _by_chain(table: QTable) -> Iterator[tuple[dict[str, Any], QTable]]:
     for number, name in enumerate(dict.fromkeys(table["chain"])):
         yield {"color": f"C{number}", "label": _label(name)}, table[table["chain"] == name]
 
@@ -34,7 +35,7 @@ def plot_theta_squared(table: QTable) -> Figure:
     """ON counts as points, and the scaled OFF counts as dashed steps."""
     figure, ax = plt.subplots(layout="constrained")
     for style, rows in _by_chain(table):
-        edges = np.append(rows["theta2_min"], rows["theta2_max"][-1]).to_value("deg2")
+        edges = np.append(rows["theta2_min"].value, rows["theta2_max"][-1].value)
         centres, counts = (edges[1:] + edges[:-1]) / 2, rows["counts"]
         ax.errorbar(centres, counts, np.sqrt(counts), fmt="o", markersize=4, **style)
         ax.stairs(rows["alpha"] * rows["counts_off"], edges, color=style["color"], linestyle="--")
@@ -76,7 +77,7 @@ def plot_spectra(
         sharey=True,
         layout="constrained",
     )
-    energy = np.geomspace(*energy_range.to("TeV"), 30)
+    energy = u.Quantity(np.geomspace(energy_range[0], energy_range[1], 30), "TeV")
 
     def sed(dnde: u.Quantity) -> np.ndarray:
         return (dnde * energy**2).to_value(_SED_UNIT)

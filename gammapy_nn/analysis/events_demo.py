@@ -28,6 +28,7 @@ from regions import PointSkyRegion
 from ..dl3 import MonteCarlo, dl3_from_config, mock_runs
 from ..dl3.sky import SIDEREAL_DAY
 from ..reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
+from ..reco.energy.base import EnergyEstimator
 from ..simulation.showers import ARRAYS, Primaries
 from ..utils.files import PathLike, atomic_path, check_writable, expand
 from ..utils.offline import offline
@@ -121,11 +122,11 @@ def run_events_demo(out: PathLike, overwrite: bool = False) -> EventsDemo:
     return demo
 
 
-def train(samples: Mapping[str, Path], energy: Model) -> list[Model]:
+def train(samples: Mapping[str, Path], energy: EnergyEstimator) -> list[Model]:
     """An ``energy`` estimator, which finds the direction too, and a BDT on Hillas parameters."""
     gammas, protons = (read_events(samples[f"train_{kind}"]) for kind in ("gammas", "protons"))
     classifier = GammaHadronClassifier("hillas", "bdt").fit(gammas, protons)
-    return [energy.fit(gammas), classifier]  # type: ignore[attr-defined]
+    return [energy.fit(gammas), classifier]
 
 
 def reconstruct(

@@ -43,7 +43,7 @@ class Simulated(Sample):
 
     def load(self, training: Sample | None) -> MonteCarlo:
         """The events of the files, with those of ``training`` marked."""
-        flux = self.spectrum and PowerLaw(self.spectrum.amplitude, -abs(self.spectrum.index))
+        flux: Any = self.spectrum and PowerLaw(self.spectrum.amplitude, -abs(self.spectrum.index))
         sample = MonteCarlo.read(self.files, self.columns, self.units, self.key, self.thrown, flux)
         if training is not None:
             plain = not (training.columns or training.units or training.key)
@@ -177,8 +177,7 @@ def _pointing(config: PointingConfig, overwrite: bool) -> Iterator[str]:
             f"zenith {90 - run.alt.value:.1f} deg"
         )
     if selected:
-        own = selected[0].irfs
-        complete = own is not None and {"psf", "bkg"} <= set(own.to_hdus())
+        complete = {"psf", "bkg"} <= set(irfs[0].to_hdus())
         option = "" if complete else 'required_irf="point-like"'
         yield f'Open it with DataStore.from_dir("{folder}").get_observations({option})'
 

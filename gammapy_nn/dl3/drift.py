@@ -1,6 +1,7 @@
 """Water-Cherenkov events: drift-mode event lists for each class, and map datasets."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import astropy.units as u
 import numpy as np
@@ -11,7 +12,8 @@ from gammapy.maps import Map, WcsGeom
 from regions import SkyRegion
 from scipy.interpolate import make_interp_spline
 
-from ..reco.classifier import Binning, ScoreCuts
+from ..reco.classifier.binning import Binning
+from ..reco.classifier.cuts import ScoreCuts
 from ..reco.water.hawc import with_hawc_features
 from ..reco.water.names import fhit_binning
 from ..utils.files import PathLike, atomic_path, check_writable, expand
@@ -24,7 +26,7 @@ from .sky import SIDEREAL_DAY, to_seconds
 from .smoothing import smooth_rate
 from .store import check_folder, write_runs
 
-Classes = Binning | ScoreCuts | None
+Classes: TypeAlias = Binning | ScoreCuts | None
 
 CLASS_TABLE = "classes.ecsv"
 #: An energy bin with fewer events outside the excluded regions is masked.

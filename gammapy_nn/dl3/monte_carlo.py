@@ -217,7 +217,7 @@ class MonteCarlo:
         """
         energy, offset = events["true_energy"], events["true_source_fov_offset"]
         flux = (spectrum or self.spectrum or self._cosmic_rays())(energy)
-        thrown = 0
+        thrown: u.Quantity = 0
         for info in self.productions():
             inside = (energy >= info.energy_min * 0.999) & (energy <= info.energy_max * 1.001)
             if info.viewcone_max > info.viewcone_min:

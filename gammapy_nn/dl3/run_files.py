@@ -59,7 +59,8 @@ def _runs(
     files: list[tuple[str, Table, RunInfo]], drift: bool, settings: dict[str, Any]
 ) -> list[Run]:
     options = validate(RunSettings, settings)
-    parts, intervals, pointings = defaultdict(list), defaultdict(list), {}
+    parts, intervals = defaultdict(list), defaultdict(list)
+    pointings: dict[int, SkyCoord] = {}
     for name, events, info in files:
         try:
             for obs_id, part, gti in _parts(events, info, drift, options):
@@ -71,7 +72,7 @@ def _runs(
     runs = []
     for obs_id, own in sorted(parts.items()):
         gti = None
-        if (known := [part for part in intervals[obs_id] if part is not None]) != []:
+        if known := [part for part in intervals[obs_id] if part is not None]:
             if len(known) < len(own):
                 raise ValueError(f"Only some files of run {obs_id} have good time intervals")
             gti = Table(np.vstack(known), names=["START", "STOP"], meta=TIME_KEYWORDS)

@@ -69,12 +69,12 @@ class CutSettings(StrictModel):
     theta_cut: Radius | None = None
     theta_min: Radius = 0.02 * u.deg
     theta_max: Radius = 0.3 * u.deg
-    min_multiplicity: int = Field(0, ge=0)
-    bins_per_decade: int = Field(5, ge=1, le=20)
+    min_multiplicity: int = Field(default=0, ge=0)
+    bins_per_decade: int = Field(default=5, ge=1, le=20)
     max_offset: Radius = 2 * u.deg
-    min_events: int = Field(10, ge=1)
+    min_events: int = Field(default=10, ge=1)
     livetime: Annotated[Any, quantity("h", 1e-4, 1e5)] = 50 * u.h
-    alpha: float = Field(0.2, gt=0)
+    alpha: float = Field(default=0.2, gt=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -113,12 +113,12 @@ class IRFSettings(StrictModel):
     """
 
     point_like: bool = False
-    zenith_edges: list[Angle] | None = Field(None, min_length=2, max_length=100)
-    offset_edges: list[Angle] | None = Field(None, min_length=2, max_length=100)
-    bins_per_decade: int | None = Field(None, ge=2, le=50)
+    zenith_edges: list[Angle] | None = Field(default=None, min_length=2, max_length=100)
+    offset_edges: list[Angle] | None = Field(default=None, min_length=2, max_length=100)
+    bins_per_decade: int | None = Field(default=None, ge=2, le=50)
     psf_radius: Radius = 0.66 * u.deg
-    min_showers: int = Field(10, ge=1)
-    hadron_scale: float = Field(1.0, gt=0)
+    min_showers: int = Field(default=10, ge=1)
+    hadron_scale: float = Field(default=1.0, gt=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

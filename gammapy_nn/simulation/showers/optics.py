@@ -106,7 +106,7 @@ def _falling(x: np.float32) -> np.float32:
 @compiled
 def expected_light(
     sources: np.ndarray, mirror: p.Vector, area: float, field_radius: float, out: np.ndarray
-) -> float:
+) -> np.float32:
     """Fill ``out`` with the photoelectrons expected from each source. Returns their sum."""
     x0, y0, z0 = f32(mirror[0]), f32(mirror[1]), f32(mirror[2])
     dish2, dish = f32(area / (4.0 * math.pi)), f32(3.0 * math.sqrt(area / (4.0 * math.pi)))
