@@ -30,7 +30,8 @@ datasets:
 excess_map:
   correlation_radius: 0.15 deg
 
-separation: {}
+separation:
+  parameters: {flux: true}
 
 compare:
   exclusion: regions/rx-j1713.reg

@@ -48,7 +48,7 @@ def learn(
 ) -> None:
     """Fit our maker on ``observations``. If that fails on a run's files, the error names it."""
     try:
-        maker.fit(observations)
+        maker.fit(observations, n_jobs, backend)
     except Exception:
         for observation in observations:
             with naming_run(str(observation.obs_id), observation):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from astropy import units as u
 from astropy.table import Table
 from gammapy.analysis import Analysis, AnalysisConfig
-from gammapy.analysis.config import SpatialCircleConfig
+from gammapy.analysis.config import EnergyAxisConfig, SpatialCircleConfig
 from gammapy.datasets import Datasets, FluxPointsDataset, MapDataset
 from gammapy.estimators import FluxMaps, FluxPoints
 from gammapy.makers import Maker
@@ -16,6 +17,7 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 
 import gammapy_nn
 
+from ..utils.config import validate
 from ..utils.offline import offline
 from .backgrounds import make_maker
 from .checks import check_map, check_selection, check_settings, section
@@ -26,6 +28,7 @@ from .masks import read_exclusion, sky_region
 from .reduction import Reduction, Stack
 from .runs import reduce_runs
 from .selection import check_files, open_data_store, select_ids, why_none_selected
+from .time_slices import slice_runs
 
 if TYPE_CHECKING:
     from ..estimators import EnsembleSeparationEstimator, SeparationResult
@@ -161,12 +164,22 @@ class NNAnalysis(Analysis):
             self.set_models(Models(sky))
             super().get_light_curve()
 
+    @offline()
     def get_separation(self) -> "SeparationResult":
-        """Separate the datasets' counts into source and background; unstacked ones jointly."""
+        """Separate the datasets' counts into source and background; unstacked ones jointly.
+
+        A light curve has a point for each run or, with ``time_bin``, for each such interval.
+        """
         estimator = self._create_estimator()
         if not self.datasets:
             raise RuntimeError("There are no datasets: call get_datasets() first.")
-        self.separation = estimator.run(self.datasets)
+        datasets = self.datasets
+        if estimator.light_curve and self.observations:
+            if datasets.names == ["stacked"]:
+                datasets = self._reduce(stack=False)[0]
+            if estimator.time_bin is not None:
+                datasets = slice_runs(datasets, self.observations, u.Quantity(estimator.time_bin))
+        self.separation = estimator.run(datasets)
         return self.separation
 
     def get_comparison(self, models: Models | None = None) -> BackgroundComparison:
@@ -257,11 +270,18 @@ class NNAnalysis(Analysis):
         with section("separation"):
             if self.config.datasets.type != "3d":
                 raise ValueError("it works on maps, so set 'datasets.type: 3d'")
-            arguments = {
+            arguments: dict[str, Any] = {
                 "exclusion_mask": read_exclusion(settings.exclusion),
                 "anchors": [sky_region(anchor) for anchor in settings.anchors] or None,
-            }
-            return gammapy_nn.EnsembleSeparationEstimator(**arguments | settings.parameters)
+            } | settings.parameters
+            if isinstance(edges := arguments.get("energy_edges"), dict):
+                axis = self._make_energy_axis(validate(EnergyAxisConfig, edges))
+                arguments["energy_edges"] = edges if axis is None else axis.edges
+            estimator = gammapy_nn.EnsembleSeparationEstimator(**arguments)
+            absent = {"exposure", "psf", "edisp"} - set(self.config.datasets.map_selection)
+            if estimator.flux and absent:
+                raise ValueError(f"flux needs {', '.join(sorted(absent))} in map_selection")
+            return estimator
 
     def _set_data_store(self) -> None:
         self.datastore = open_data_store(self.config.observations.datastore)

@@ -1,13 +1,12 @@
 """Exclusion files, and the masks that gammapy's makers need."""
 
-import warnings
-
 from astropy.coordinates import SkyCoord
 from gammapy.analysis.config import SpatialCircleConfig
 from gammapy.maps import Geom, Map, WcsGeom
-from regions import CircleSkyRegion, PointSkyRegion, Regions, SkyRegion
+from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
 from ..estimators.exclusion import Exclusion, excluded, exclusion_parts
+from ..estimators.input_files import read_regions
 from ..estimators.sky import pixel_directions
 from ..utils.files import PathLike, existing_file
 from ..utils.fits_file import open_fits
@@ -17,30 +16,20 @@ REFLECTED_WIDTH, REFLECTED_BINSZ = 12.0, 0.02
 
 
 def read_exclusion(path: PathLike | None) -> Map | list[SkyRegion] | None:
-    """A FITS mask that is True where there is no source, or the regions of a DS9 ``.reg`` file."""
+    """A FITS mask that is True where there is no source, read as gammapy does, or regions."""
     if path is None:
         return None
     path = existing_file(path)
-    if path.suffix.lower() not in (".reg", ".ds9"):
+    if path.suffix.lower() not in (".reg", ".ds9", ".crtf"):
         with open_fits(path, "an exclusion mask") as hdus:
             mask = Map.from_hdulist(hdus)
             mask.data = mask.data.astype(bool)
             exclusion_parts(mask)
         return mask
-    try:
-        with warnings.catch_warnings():
-            # The parser warns of a line that it cannot read, and goes on without the region.
-            warnings.simplefilter("error")
-            regions = list(Regions.parse(path.read_text(encoding="utf-8-sig"), format="ds9"))
-        if not regions:
-            raise ValueError("it holds no region")
-        if not all(isinstance(region, SkyRegion) for region in regions):
-            raise ValueError("it has regions in pixels. Give them in icrs, fk5 or galactic")
-        if not all(region.meta.get("include", True) for region in regions):
-            raise ValueError("every region in it is excluded, so leave out the minus sign")
-        exclusion_parts(regions)
-    except (ValueError, TypeError, KeyError, IndexError, Warning) as error:
-        raise ValueError(f"Cannot read {path} as DS9 regions: {error}") from error
+    regions = read_regions(path)
+    if not all(region.meta.get("include", True) for region in regions):
+        raise ValueError(f"Every region in {path} is excluded, so leave out the minus sign.")
+    exclusion_parts(regions)
     return regions
 
 

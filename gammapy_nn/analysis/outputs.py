@@ -11,6 +11,7 @@ from gammapy.datasets import Datasets
 from gammapy.modeling.models import Models
 from gammapy.utils.scripts import to_yaml, write_yaml
 
+from ..estimators import SeparationResult
 from ..utils.config import read_yaml
 from ..utils.files import atomic_path, check_writable, expand
 from .config import NNAnalysisConfig
@@ -30,6 +31,10 @@ CONTENTS = {
     "flux-points.fits": "FluxPoints.read",
     "light-curve.fits": "FluxPoints.read",
     "separation.fits": "SeparationResult.read",
+    "separation-flux-points.fits": "The separated source's spectrum: FluxPoints.read",
+    "separation-flux-map.fits": "Its flux in each pixel: Map.read",
+    "separation-model.yaml": "Its model, whose images lie beside it: Models.read",
+    "separation-light-curve.ecsv": "Its light curve: Table.read",
     "comparison.ecsv": "The background methods side by side: Table.read",
 }
 Place = Callable[[str | Path], Path]
@@ -79,7 +84,8 @@ class Outputs:
                     path.unlink(missing_ok=True)
 
     def _named(self) -> list[Path]:
-        return [*(self.folder / name for name in CONTENTS), self.index]
+        images = self.folder.glob("separation-model-source*.fits")
+        return [*(self.folder / name for name in CONTENTS), *images, self.index]
 
     def _earlier(self) -> list[Path]:
         try:
@@ -120,6 +126,19 @@ def _write_results(analysis: NNAnalysis, place: Place) -> None:
     if analysis.light_curve is not None:
         analysis.light_curve.write(place("light-curve.fits"), format="lightcurve")
     if analysis.separation is not None:
-        analysis.separation.write(place("separation.fits"))
+        _write_separation(analysis.separation, place)
     if analysis.comparison is not None:
         analysis.comparison.table.write(place("comparison.ecsv"))
+
+
+def _write_separation(result: SeparationResult, place: Place) -> None:
+    result.write(place("separation.fits"))
+    if result.components["source"].flux is not None:
+        result.flux_points.write(place("separation-flux-points.fits"), sed_type="dnde")
+        result.flux_map.write(place("separation-flux-map.fits"))
+        if result.sources:
+            result.write_model(path := place("separation-model.yaml"))
+            for image in list(path.parent.glob("*.fits")):
+                image.rename(place(image.name))
+    if result.light_curve is not None:
+        result.light_curve.table.write(place("separation-light-curve.ecsv"))

@@ -179,6 +179,11 @@ def _separation(analysis: NNAnalysis) -> Section | None:
     if len(result.sources) > 1:
         section.add_figure("Each source.", result.plot_sources())
     section.add_table(result.spectra)
+    if result.components["source"].flux is not None:
+        section.add_figure("The flux, through the instrument's response.", result.plot_flux())
+        section.add_table(_points(result.flux_points.to_table(sed_type="dnde"), "dnde"))
+    if result.light_curve is not None:
+        section.add_plot("The light curve.", result.plot_light_curve)
     return section
 
 

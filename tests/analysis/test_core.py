@@ -150,6 +150,26 @@ def test_separation(store, learnt):
         analysis.get_separation()
 
 
+def test_separation_in_time_bins_with_an_anchor(store, learnt):
+    anchor = {"frame": "icrs", "lon": "83.6 deg", "lat": "-22 deg", "radius": "0.2 deg"}
+    edges = {"min": "1 TeV", "max": "10 TeV", "nbins": 2}
+    parameters = {"n_members": 2, "flux": True, "energy_edges": edges}
+    parameters |= {"light_curve": True, "time_bin": "8 min"}
+    config = settings(store, separation={"anchors": [anchor], "parameters": parameters})
+    config["general"]["cache_dir"] = learnt.config.general.cache_dir
+    analysis = reduced(config)
+    result = analysis.get_separation()
+    table = result.light_curve.table
+    np.testing.assert_allclose(table["duration"], [480, 480, 240] * 3, atol=1e-3)
+    assert table["counts"].sum() == analysis.runs["counts"].sum()
+    assert not result.light_curve.variable and result.flux_points.energy_axis.nbin == 2
+    true = source()[0].spectral_model.integral(*result.flux.energy_range)
+    assert abs(result.flux.integral - true) < 3 * result.flux.integral_err < true / 3
+    analysis.config.separation.parameters["time_bin"] = "1 ms"
+    with pytest.raises(ValueError, match="above the limit"):
+        analysis.get_separation()
+
+
 def test_a_region_without_a_radius_needs_rad_max(store):
     with pytest.raises(ValueError, match="on_region needs a radius"):
         reduced(settings(store, "1d", datasets={"on_region": {"radius": None}}))

@@ -38,7 +38,7 @@ def test_regions_and_maps_exclude_the_same_pixels(tmp_path, text):
 )
 def test_no_region_is_dropped_in_silence(tmp_path, text):
     (tmp_path / "source.reg").write_text(text)
-    with pytest.raises(ValueError, match="source.reg as DS9 regions"):
+    with pytest.raises(ValueError, match="source.reg|point region"):
         read_exclusion(tmp_path / "source.reg")
 
 

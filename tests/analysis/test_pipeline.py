@@ -76,7 +76,7 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
         datasets=acceptance(learnt),
         flux_points={"energy": {"min": None, "max": None, "nbins": None}},
         light_curve=LIGHT_CURVE,
-        separation={"n_members": 2},
+        separation={"n_members": 2, "flux": True, "light_curve": True},
         compare={"methods": ["fov_background"]},
     )
     result = command(config, name="compare")
@@ -93,6 +93,14 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
     assert FluxPoints.read("moved/light-curve.fits").norm.data.size == 3
     assert np.nanmax(FluxMaps.read("moved/excess-map.fits").sqrt_ts.data) > 15
     assert SeparationResult.read("moved/separation.fits").accepted
+    spectrum = source()[0].spectral_model
+    points = FluxPoints.read("moved/separation-flux-points.fits")
+    pulls = (
+        points.dnde.quantity - spectrum(points.energy_ref)[:, None, None]
+    ) / points.dnde_err.quantity
+    assert (abs(pulls) < 3).all()
+    assert Models.read("moved/separation-model.yaml").names == ["source"]
+    assert len(Table.read("moved/separation-light-curve.ecsv")) == 3
     assert NNBackgroundMaker.read("moved/background-maker.fits").is_fitted
     assert list(Table.read("moved/runs.ecsv")["obs_id"]) == [1, 2, 3]
     assert list(Table.read("moved/comparison.ecsv")["fit"]) == ["3d"]
@@ -101,7 +109,7 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
 
     page = Page()
     assert all(link.startswith(("#", "data:image/png")) for link in page.links)
-    assert page.tags.count("img") == 9 and not {"script", "b", "link"} & set(page.tags)
+    assert page.tags.count("img") == 11 and not {"script", "b", "link"} & set(page.tags)
     shown = (
         MARKUP,
         "<b>$crab</b>",
@@ -172,6 +180,9 @@ def test_a_fit_that_fails_is_not_passed_off_as_a_result(store, no_figures):
         ({"datasets": {"background": {"exclusion": "absent.fits"}}}, "No such file: absent.fits"),
         ({"datasets": {"background": {"parameters": {"random_state": -1}}}}, "random_state"),
         ({"separation": {"n_members": 0}}, "n_members must be"),
+        ({"separation": {"light_curve": True, "time_bin": "2 m"}}, "time_bin must be"),
+        ({"separation": {"flux": True, "energy_edges": {"min": "1 TeV"}}}, "energy_edges must"),
+        ({"separation": {"flux": True}, "datasets": {"map_selection": ["counts"]}}, "flux needs"),
         ({"compare": {"exclusion": "absent.reg"}}, "compare.exclusion: No such file"),
         ({"compare": {"parameters": {"ring": {"r_in": "1 TeV"}}}}, "parameters of ring"),
         ({"datasets": {"tipe": "3d"}}, "did you mean 'type'"),

@@ -52,7 +52,11 @@ flux_points:
 excess_map:
   correlation_radius: 0.1 deg
 # separation:                 # source and background with no model of either
-#   parameters: {n_members: 10, n_sources: 1}
+#   parameters:
+#     n_sources: 1            # or more, or auto
+#     flux: true              # flux points, a flux map and a gammapy model
+#     light_curve: true       # a point for each run, or for each time_bin
+#     time_bin: 10 min
 
 # For "gammapy-nn compare".
 # compare:
