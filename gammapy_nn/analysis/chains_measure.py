@@ -235,7 +235,7 @@ class Chain:
                 alpha=start.index.value,
                 beta=0,
             )
-            for parameter in model.parameters[["alpha", "beta"]]:
+            for parameter in (model.spectral_model.alpha, model.spectral_model.beta):
                 parameter.min, parameter.max = -10, 10
         if total is None:
             return None, np.nan
