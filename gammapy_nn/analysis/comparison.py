@@ -11,12 +11,13 @@ from astropy.coordinates import Angle
 from astropy.table import Table
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset, SpectrumDataset
-from gammapy.makers import MapDatasetMaker, SafeMaskMaker, SpectrumDatasetMaker
+from gammapy.makers import SafeMaskMaker, SpectrumDatasetMaker
 from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
 from gammapy.modeling.models import Models, PointSpatialModel, SkyModel
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
 from ..estimators.exclusion import Exclusion
+from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
 from .comparison_runs import Method, make_methods, run_methods
 from .masks import mask_on
@@ -237,7 +238,7 @@ def _reductions(
     return {
         "3d": Reduction(
             MapDataset.create(geom, true, binsz_irf=binsz_irf.deg),
-            MapDatasetMaker(selection),
+            QuickMapDatasetMaker(selection),
             safe,
             2 * offset_max,
         ),

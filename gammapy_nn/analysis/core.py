@@ -18,6 +18,7 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 import gammapy_nn
 
 from ..utils.config import validate
+from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
 from .backgrounds import make_maker
 from .checks import check_map, check_selection, check_settings, section
@@ -296,8 +297,10 @@ class NNAnalysis(Analysis):
         return RegionGeom.create(region=sky_region(on_region_settings), axes=axes)
 
     def _create_dataset_maker(self) -> Maker:
+        if self.config.datasets.type == "3d":
+            return QuickMapDatasetMaker(self.config.datasets.map_selection)
         maker = super()._create_dataset_maker()
-        if self.config.datasets.type == "1d" and self.config.datasets.on_region.radius is None:
+        if self.config.datasets.on_region.radius is None:
             # The effective area of a point-like response already holds the cut at RAD_MAX.
             maker.containment_correction = False
         return maker

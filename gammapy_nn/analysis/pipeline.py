@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gammapy.analysis import AnalysisConfig
-from gammapy.modeling.models import Models, SkyModel
+from gammapy.modeling.models import ModelBase, Models, SkyModel
 
 from ..utils.config import read_yaml
 from ..utils.files import PathLike, expand
@@ -17,6 +17,7 @@ from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
 from .measure import source_name
 from .outputs import CACHE, REPORT, Outputs
+from .parameters import check_names
 from .plots import safe_range
 from .report import Report
 
@@ -112,12 +113,14 @@ def _read_models(config: NNAnalysisConfig) -> Models | None:
         return None
     path = expand(config.general.models_file).absolute()
     with section("general.models_file"):
-        if "components" not in read_yaml(path):
+        if not (components := read_yaml(path).get("components")):
             raise ValueError(f"{path} has no 'components', so it is no file of gammapy models")
         try:
             models = Models.read(path)
         except Exception as error:  # gammapy checks nothing, so any error can come
             raise ValueError(f"cannot read {path}: {type(error).__name__}: {error}") from error
+        for component, model in zip(components, models, strict=True):
+            _check_parameter_names(component, model)
     # gammapy strips the folder from templates that lie beside the file, and would write them anew.
     for part in (part for model in models for part in getattr(model, "_models", [model])):
         if getattr(part, "filename", None) and (path.parent / part.filename).is_file():
@@ -129,6 +132,14 @@ def _read_models(config: NNAnalysisConfig) -> Models | None:
         if isinstance(model, SkyModel) and config.datasets.type == "3d" and not model.spatial_model:
             raise ValueError(f"{path}: a 3d fit needs a spatial model for {model.name!r}.")
     return models
+
+
+def _check_parameter_names(component: dict, model: ModelBase) -> None:
+    """gammapy passes over a parameter that it does not know, and takes the default."""
+    for kind in ("spectral", "spatial", "temporal"):
+        if (part := getattr(model, f"{kind}_model", None)) is not None:
+            given = (component.get(kind) or {}).get("parameters") or []
+            check_names({p["name"]: None for p in given}, dict.fromkeys(part.parameters.names))
 
 
 def _wants_light_curve(config: NNAnalysisConfig) -> bool:

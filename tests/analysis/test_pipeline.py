@@ -105,6 +105,7 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
     assert list(Table.read("moved/runs.ecsv")["obs_id"]) == [1, 2, 3]
     assert list(Table.read("moved/comparison.ecsv")["fit"]) == ["3d"]
     assert NNAnalysisConfig.read("moved/config-used.yaml").separation.parameters["n_members"] == 2
+    statistic = datasets.stat_sum()
     os.rename("moved", "out")
 
     page = Page()
@@ -114,7 +115,7 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
         MARKUP,
         "<b>$crab</b>",
         f"{index.value:.6g}",
-        f"{datasets.stat_sum():.2f}",
+        f"{statistic:.2f}",
         "NN_STATUS",
     )
     for text in (*shown, gammapy_nn.__version__, "background seed", "method: nn"):
@@ -174,6 +175,7 @@ def test_a_fit_that_fails_is_not_passed_off_as_a_result(store, no_figures):
         ({"general": {"models_file": "config.yaml"}}, "no file of gammapy models"),
         ({"general": {"models_file": "bad.yaml"}}, "cannot read .*bad.yaml"),
         ({"general": {"models_file": "model.yaml"}, "flux_points": {"source": "sauce"}}, "'sauce'"),
+        ({"general": {"models_file": "typo.yaml"}}, "'refrence' .did you mean 'reference'"),
         ({"general": {"log": {"level": "loud"}}}, "general.log.level"),
         ({"general": {"cache_dir": "$NOT_SET_ANYWHERE/x"}}, "NOT_SET_ANYWHERE is not set"),
         ({"observations": {"obs_ids": [1, 77]}}, "no run 77"),
@@ -190,6 +192,7 @@ def test_a_fit_that_fails_is_not_passed_off_as_a_result(store, no_figures):
 )
 def test_bad_input_gives_one_message_before_any_work(store, changes, message):
     source().write("model.yaml")
+    Path("typo.yaml").write_text(source().to_yaml().replace("reference", "refrence"))
     Path("bad.yaml").write_text("components: [{name: a, type: SkyModle}]")
     result = command(settings(store, **changes))
     assert result.exit_code == 1 and isinstance(result.exception, SystemExit)
