@@ -37,5 +37,8 @@ def test_a_real_background_map_is_the_same(gammapy_data):
     geom = WcsGeom.create(skydir=run.pointing.fixed_icrs, width=(6, 5), binsz=0.3, axes=[axis])
     stock = MapDatasetMaker().make_background(geom, run).data
     np.testing.assert_allclose(QuickMapDatasetMaker().make_background(geom, run).data, stock, 1e-6)
-    unfilled = MapDatasetMaker(background_interp_missing_data=False).make_background(geom, run)
-    assert not np.allclose(unfilled.data, stock, 1e-3, 0)
+    ours, theirs = run.bkg, run.bkg
+    fill_energy_gaps(ours)
+    theirs.interp_missing_data("energy")
+    np.testing.assert_allclose(ours.data, theirs.data, 1e-6)
+    assert (ours.data > 0).sum() > (run.bkg.data > 0).sum()
