@@ -26,8 +26,10 @@ NETWORKS = {
     "crnn": {"network": "crnn"},
     "cnn": {"network": "cnn"},
     "augmented": {"augmentation": {"night_sky": 4, "dead_fraction": 0.2}},
-    "crnn-camera": {"network": "crnn-paper", "npix": 32, "channels": [8, 16, 16], "max_epochs": 4},
-    "cnn-camera": {"network": "cnn-paper", "npix": 32, "max_epochs": 4},
+    "crnn-hexagonal": {"network": "crnn", "mapping": "hexagonal", "max_epochs": 8},
+    "cnn-hexagonal": {"network": "cnn", "mapping": "hexagonal", "max_epochs": 15},
+    "crnn-paper-short": {"network": "crnn-paper", "npix": 32, "max_epochs": 2},
+    "cnn-paper-short": {"network": "cnn-paper", "npix": 32, "max_epochs": 4},
     "crnn-paper": {"network": "crnn-paper"},
     "cnn-paper": {"network": "cnn-paper"},
 }
@@ -97,6 +99,10 @@ if __name__ == "__main__":
         report_classes(evaluation)
     if evaluation.reconstructors:
         report_directions(evaluation)
+        print("A point source, 0.5 deg off axis")
+        directions = {name: model for name, model in models.items() if "direction" in model.outputs}
+        point = sample("hess_point", args.folder)
+        report_directions(evaluate_images(directions, point, max_events=2000))
     for name, model in models.items():
         if "energy" in model.outputs:
             report_errors(name, evaluation.gammas[name])

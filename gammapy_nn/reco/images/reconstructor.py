@@ -318,7 +318,7 @@ class ImageReconstructor(Model):
         model = cls(**meta["settings"])
         model.outputs, model.history = tuple(meta["outputs"]), History(**meta["history"])
         model._zenith, model._build_options = ZenithRange.from_dict(meta["zenith"]), meta["build"]
-        model._coverage = meta.get("coverage", {})
+        model._coverage = meta["coverage"]
         model.cameras = [
             Camera.from_state(own, unnest(f"camera{index}", arrays))
             for index, own in enumerate(meta["cameras"])
