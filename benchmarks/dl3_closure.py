@@ -2,7 +2,8 @@
 
     python benchmarks/dl3_closure.py FOLDER [--seed N] [--chains NAME ...]
 
-The showers are those of the events demo, with camera images: 1 GB, kept in FOLDER for the next
+The showers are those of the events demo, and more protons of high energy: 2 GB with their images,
+ kept in FOLDER for the next
 call. The image network is that of ``images_networks.py``, which is trained first unless FOLDER (or
 ``--network``) has it.
 """
@@ -16,8 +17,11 @@ from gammapy_nn.analysis import events_demo as demo
 from gammapy_nn.analysis.chains import compare_chains
 from gammapy_nn.analysis.events_demo_samples import SAMPLES, simulate_samples
 from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator
+from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 
 CHAINS = ("forest", "table", "network")
+#: The network leaves too few of these protons for a background rate, so its cut is looser.
+NETWORK_CUTS = {"gh_cut": 0.1}
 
 
 def models(chain, samples, network):
@@ -54,12 +58,16 @@ def main():
     samples = {name: folder / "simulation" / f"{name}.h5" for name in SAMPLES}
     if not all(path.exists() for path in samples.values()):
         simulate_samples(folder / "simulation", images=True, seed=args.seed, n_jobs=args.jobs)
+    samples["irf_protons_high"] = high = folder / "simulation" / "irf_protons_high.h5"
+    if not high.exists():
+        protons = Primaries(**SAMPLES["irf_protons"][1] | {"energy_min": "15 TeV"})
+        simulate_telescopes(high, protons, 600, obs_id=1100, random_state=args.seed)
     for chain in args.chains:
         out = folder / chain
         dl2 = demo.reconstruct(
             models(chain, samples, args.network or args.folder), samples, out / "dl2"
         )
-        demo.make_data_store(out, dl2)
+        demo.make_data_store(out, dl2, NETWORK_CUTS if chain == "network" else demo.CUTS)
         report(chain, demo.fit_source(out))
     stores = {
         chain: folder / chain / "dl3" for chain in CHAINS if (folder / chain / "dl3").exists()

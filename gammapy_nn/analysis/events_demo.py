@@ -45,6 +45,8 @@ FIRST_RUN = "2024-03-10T23:00:00"
 #: The share of the real proton flux in the runs and in the background rate. At the full flux,
 #: each simulated proton would stand for thousands.
 HADRON_SCALE = 0.02
+#: Loose, so that enough of the few simulated protons pass for a background rate.
+CUTS = {"gh_efficiency": 0.9}
 OUTPUTS = (
     *("simulation", "models", "dl2", "dl3", "results"),
     *("dl3.yaml", "truth.yaml", "fit.yaml", "summary.txt"),
@@ -152,7 +154,7 @@ def injected_source() -> SkyModel:
     return SkyModel(spectrum, point, name="source")
 
 
-def make_data_store(out: Path, dl2: Mapping[str, Path]) -> None:
+def make_data_store(out: Path, dl2: Mapping[str, Path], cuts: Mapping[str, float] = CUTS) -> None:
     """Write ``truth.yaml``, the mock runs and ``dl3.yaml``, and from those the folder ``dl3``."""
     truth, runs = injected_source(), out / "dl2" / "runs.fits"
     _write_text(out / "truth.yaml", Models(truth).to_yaml())
@@ -178,7 +180,7 @@ def make_data_store(out: Path, dl2: Mapping[str, Path]) -> None:
         "events": str(runs.relative_to(out)),
         "gammas": files("irf_gammas"),
         "hadrons": files("irf_protons"),
-        "cuts": {"gammas": files("cut_gammas"), "gh_efficiency": 0.9},
+        "cuts": {"gammas": files("cut_gammas"), **cuts},
         "irfs": {"hadron_scale": HADRON_SCALE},
     }
     _write_text(out / "dl3.yaml", yaml.safe_dump(config, sort_keys=False))

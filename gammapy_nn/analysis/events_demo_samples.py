@@ -11,17 +11,17 @@ from ..utils.parallel import ordered_map
 ARRAY = "hess"
 WOBBLE = "0.5 deg"
 
-_GAMMAS = {"energy_min": "150 GeV", "energy_max": "60 TeV", "index": 1.8, "max_impact": "450 m"}
+_GAMMAS = {"energy_min": "180 GeV", "energy_max": "60 TeV", "index": 1.6, "max_impact": "450 m"}
 _PROTONS = {"particle": "proton", "energy_min": "400 GeV", "energy_max": "150 TeV", "index": 1.5}
 _PROTONS |= {"view_cone": "2.5 deg", "max_impact": "400 m", "reuse": 20}
 #: For each file: its showers, and what is thrown. Each has a run id, and so showers, of its own.
 SAMPLES: dict[str, tuple[int, dict[str, Any]]] = {
-    "irf_gammas_inner": (2000, _GAMMAS | {"view_cone": "1 deg"}),
-    "source_gammas": (1500, _GAMMAS | {"offset": WOBBLE, "index": 2.0}),
+    "irf_gammas_inner": (3000, _GAMMAS | {"view_cone": "1 deg"}),
+    "source_gammas": (2500, _GAMMAS | {"offset": WOBBLE, "index": 2.0}),
     "irf_protons": (700, _PROTONS),
     "train_gammas": (1200, _GAMMAS | {"view_cone": "2 deg", "index": 1.5}),
     "train_protons": (500, _PROTONS),
-    "irf_gammas_wide": (800, _GAMMAS | {"view_cone": "2 deg"}),
+    "irf_gammas_wide": (800, _GAMMAS | {"view_cone": "2 deg", "index": 1.3}),
     "run_protons": (500, _PROTONS | {"index": 1.9}),
     "cut_gammas": (400, _GAMMAS | {"view_cone": "1.5 deg", "index": 1.3}),
 }
@@ -29,11 +29,11 @@ _FIRST_ID = 1001
 _MOST_JOBS = 4
 
 
-def _simulate(folder: Path, scale: float, images: bool, seed: int, name: str) -> Path:
+def _simulate(folder: Path, images: bool, seed: int, name: str) -> Path:
     (n_showers, thrown), path = SAMPLES[name], folder / f"{name}.h5"
     obs_id = _FIRST_ID + list(SAMPLES).index(name)
     simulate_telescopes(
-        *(path, Primaries(**thrown), round(scale * n_showers), ARRAY, images),
+        *(path, Primaries(**thrown), n_showers, ARRAY, images),
         obs_id=obs_id,
         random_state=seed,
         overwrite=True,
@@ -42,13 +42,13 @@ def _simulate(folder: Path, scale: float, images: bool, seed: int, name: str) ->
 
 
 def simulate_samples(
-    folder: Path, scale: float = 1.0, images: bool = False, seed: int = 0, n_jobs: int | None = None
+    folder: Path, images: bool = False, seed: int = 0, n_jobs: int | None = None
 ) -> dict[str, Path]:
-    """Write the DL1 files of `SAMPLES`, with ``scale`` times their showers.
+    """Write the DL1 files of `SAMPLES`.
 
     The files do not depend on ``n_jobs``, which defaults to the cores, up to four.
     """
-    simulate = partial(_simulate, folder, scale, images, seed)
+    simulate = partial(_simulate, folder, images, seed)
     names = list(SAMPLES)
     last = simulate(names[-1])  # first and alone, so that the simulator is compiled once
     n_jobs = n_jobs or min(os.cpu_count() or 1, _MOST_JOBS)

@@ -11,6 +11,7 @@ from astropy.table import QTable
 from pyirf import io as gadf
 from pyirf.irf import effective_area, energy_dispersion, psf_table
 from pyirf.utils import cone_solid_angle
+from scipy.interpolate import make_interp_spline
 
 from ..reco.binning import bin_index, energy_edges
 from ..reco.features import ZenithRange
@@ -137,6 +138,7 @@ def _extensions(
         hdus["psf"] = gadf.create_psf_table_hdu(psf, energy, radii, offsets)
         hdus["psf"].header["PSF_TAIL"] = (lost, "share of the gamma rays beyond the table")
     low, high = safe_energy_range(gammas, binned, hdus, cuts, options.min_showers)
+    hdus["aeff"] = gadf.create_aeff2d_hdu(_at_centres(area, offsets), energy, offsets, **kind)
 
     if hadrons:
         passed = background_events(hadrons, options.hadron_scale * u.s)
@@ -159,6 +161,18 @@ def _extensions(
     return hdus
 
 
+def _at_centres(area: u.Quantity, offsets: u.Quantity) -> u.Quantity:
+    """The area at each ring's middle, where gammapy takes it to be, from the rings' averages.
+
+    Most of a ring lies beyond its middle. The acceptance is taken as linear in the squared offset.
+    """
+    if area.shape[1] == 1:
+        return area
+    low, high = offsets.value[:-1], offsets.value[1:]
+    line = make_interp_spline((low**2 + high**2) / 2, area.value, k=1, axis=1)
+    return np.maximum(line(((low + high) / 2) ** 2), 0) * (area > 0) * area.unit
+
+
 def _bin_gammas(gammas: MonteCarlo, cuts: Cuts, options: IRFSettings) -> tuple[Binned, float]:
     """The gamma rays that count and their bins, and the share that the theta limit took."""
     events = gammas.reconstructed()
@@ -172,7 +186,10 @@ def _bin_gammas(gammas: MonteCarlo, cuts: Cuts, options: IRFSettings) -> tuple[B
 
     per_decade = options.bins_per_decade or (10 if n_showers >= _SHOWERS_FOR_FINE_BINS else 5)
     thrown = gammas.thrown["energy_min"].min(), gammas.thrown["energy_max"].max()
-    energy = np.clip(energy_edges(*thrown, per_decade), *thrown)
+    # No sliver at either end: the outermost bins shield the safe range from what was not thrown.
+    edges, margin = energy_edges(*thrown, per_decade), 10 ** (0.5 / per_decade)
+    inner = edges[(edges > thrown[0] * margin) & (edges < thrown[1] / margin)]
+    energy = u.Quantity([thrown[0], *inner, thrown[1]])
     if (offset := gammas.source_offset()) is not None:
         offsets = np.maximum(offset + [-1, 1] * POINT_MARGIN, 0 * u.deg)
     elif options.offset_edges is None:

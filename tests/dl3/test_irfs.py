@@ -35,6 +35,11 @@ def test_effective_area(irfs, point_irfs, offset):
     assert mean_ratio(point_irfs, offset, 0.7 * 0.68) == pytest.approx(1, abs=0.03)
 
 
+def test_wide_rings_give_the_area_at_their_middle(gammas):
+    (irfs,) = make_irfs(gammas, OPEN, offset_edges=["0 deg", "1.5 deg", "2 deg"])
+    assert mean_ratio(irfs, 0.75) == pytest.approx(1, abs=0.015)
+
+
 def test_dispersion_integrates_to_one_and_has_the_true_width(irfs):
     edisp = irfs.to_gammapy()["edisp"]
     migra = edisp.axes["migra"]
@@ -100,8 +105,8 @@ def test_sparse_bins_fall_outside_the_safe_range(irfs):
 
 
 def test_the_ends_of_the_thrown_range_and_of_the_cuts_are_not_safe():
-    gammas = toy.monte_carlo(30_000, energies=(1, 100))
-    assert make_irfs(gammas, OPEN)[0].safe_energy_range[0] > 1.2 * u.TeV
+    gammas = toy.monte_carlo(30_000, energies=(0.95, 100))
+    assert make_irfs(gammas, OPEN)[0].safe_energy_range[0] > 1.5 * u.TeV
     narrow = Cuts([2, 6, 18] * u.TeV, 0.0)
     low, high = make_irfs(gammas, narrow)[0].safe_energy_range.value
     assert 2 <= low < high <= 18
