@@ -3,9 +3,8 @@
     python benchmarks/dl3_closure.py FOLDER [--seed N] [--chains NAME ...]
 
 The showers are those of the events demo, and more protons of high energy: 2 GB with their images,
- kept in FOLDER for the next
-call. The image network is that of ``images_networks.py``, which is trained first unless FOLDER (or
-``--network``) has it.
+kept in FOLDER for the next call. The image network is that of ``images_networks.py``, which is
+trained first unless FOLDER (or ``--network``) has it.
 """
 
 import argparse

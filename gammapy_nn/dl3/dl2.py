@@ -13,10 +13,12 @@ from ..reco.io import EventFile, RunInfo
 
 #: The columns that both real and simulated events may have.
 COLUMNS = (
-    *("obs_id", "event_id", "pointing_alt", "pointing_az", "multiplicity"),
+    *("obs_id", "event_id", "pointing_alt", "pointing_az", "multiplicity", "event_type"),
     *("reco_energy", "reco_alt", "reco_az", "gh_score", *PREDICTIONS),
 )
 _CHUNK_SIZE = 10**6
+#: ctapipe's event type of a shower, and the last of its types for calibration.
+_SUBARRAY, _LAST_CALIBRATION = 32, 15
 
 
 def read_columns(
@@ -39,11 +41,14 @@ def read_columns(
 
 
 def is_reconstructed(events: Table) -> np.ndarray:
-    """Which rows have no False flag, and a positive energy."""
+    """Which rows have no False flag and a positive energy, and are no calibration events."""
     energy = values(events, "reco_energy", u.TeV)
     valid = np.isfinite(energy) & (energy > 0)
     for flag in set(PREDICTIONS) & set(events.colnames):
         valid &= np.ma.filled(events[flag], False).astype(bool)
+    kind = np.asarray(events.columns.get("event_type", []))
+    if np.any(kind == _SUBARRAY):  # else the column is not ctapipe's
+        valid &= kind > _LAST_CALIBRATION
     return valid
 
 

@@ -31,6 +31,8 @@ POINTING_TOLERANCE = 0.1
 _POINTING_SAMPLES = 1000
 #: A run this far from the simulated zenith angles, in the cosine, gets a warning.
 _FAR = 0.025
+#: So does a run over which that cosine changes this much.
+_LONG = 0.15
 
 
 class Run:
@@ -143,7 +145,14 @@ class Run:
             index = np.searchsorted(ends, elapsed, side="right") - 1
             seconds = self.intervals[index, 0] + elapsed - ends[index]
             track = to_alt_az(self.pointing, seconds, self.site)
-            self.alt = np.rad2deg(np.arcsin(np.sin(track.alt.rad).mean())) * u.deg
+            cosines = np.sin(track.alt.rad)
+            if np.ptp(cosines) > _LONG:
+                log.warning(
+                    "Run %d spans zenith angles from %.0f to %.0f deg, and gets one set of IRFs. "
+                    "Split it into shorter runs.",
+                    *(self.obs_id, track.zen.deg.min(), track.zen.deg.max()),
+                )
+            self.alt = np.rad2deg(np.arcsin(cosines.mean())) * u.deg
             self.az = np.angle(np.exp(1j * track.az.rad).sum(), deg=True) % 360 * u.deg
 
     def _tracked(self) -> SkyCoord | None:

@@ -9,8 +9,8 @@ from gammapy.estimators import ExcessMapEstimator
 from gammapy.maps import MapAxis, WcsGeom
 from regions import CircleSkyRegion
 
-from gammapy_nn.dl3 import Run, drift_dataset, drift_observations, read_runs
-from gammapy_nn.reco.classifier import ScoreCuts
+from gammapy_nn.dl3 import Run, dl3_from_config, drift_dataset, drift_observations, read_runs
+from gammapy_nn.reco.classifier import Binning, ScoreCuts
 from gammapy_nn.scripts.main import cli
 from tests.dl3.toy import START
 
@@ -90,9 +90,22 @@ def test_command(events, tmp_path):
     assert "exists" in CliRunner().invoke(cli, arguments).output
 
 
+def test_command_finds_the_cuts(events, tmp_path):
+    events[:2000].write(tmp_path / "events.fits")
+    events["gh_score", "f_hit"][:5000].write(tmp_path / "gammas.fits")
+    events["gh_score", "f_hit"][5000:9000].write(tmp_path / "hadrons.fits")
+    (tmp_path / "dl3.yaml").write_text(
+        "mode: drift\noutput: out\nevents: events.fits\nf_hit: [0.1, 0.5, 1]\n"
+        "cuts: {gammas: gammas.fits, hadrons: hadrons.fits, rule: efficiency, "
+        "gamma_efficiency: 0.8}\nruns: {site: {longitude: 0 deg, latitude: 0 deg, altitude: 4 km}}"
+    )
+    dl3_from_config(tmp_path / "dl3.yaml")
+    assert list(Table.read(tmp_path / "out/classes.ecsv")["cut"]) == pytest.approx([0.2] * 2, 0.15)
+
+
 def test_the_crab_in_hawc_events(gammapy_data):
     path = gammapy_data / "hawc/crab_events_pass4/events/EventList_Crab_fHitbin5GP.fits.gz"
-    classes = drift_observations(read_runs(path, drift=True), ScoreCuts(0).binning)
+    classes = drift_observations(read_runs(path, drift=True), Binning())
     crab = SkyCoord(83.633, 22.014, unit="deg")
     around, axis = CircleSkyRegion(crab, 1.2 * u.deg), AXIS.squash()
     geom = WcsGeom.create(skydir=crab, width=7, binsz=0.1, axes=[axis])

@@ -111,8 +111,9 @@ def test_invalid_rows_are_dropped_and_large_ids_kept():
     events["event_id"] = 2**60 + np.arange(len(events))
     events["reco_alt"][0], events["reco_energy"][1] = np.nan, np.inf
     events["direction_is_valid"] = np.arange(len(events)) != 2
+    events["event_type"] = np.where(np.arange(len(events)) == 3, 2, 32)  # a pedestal event
     table = Run(events).to_event_list().table
-    assert table["EVENT_ID"].tolist() == events["event_id"][3:].tolist()
+    assert table["EVENT_ID"].tolist() == events["event_id"][4:].tolist()
     assert_allclose(table["ENERGY"].quantity.to_value("TeV"), 1)
 
 
@@ -145,6 +146,11 @@ def test_zenith_margin(irfs, caplog):
     events["pointing_alt"][:] = 62
     with pytest.raises(ValueError, match="Run 7 has the zenith angle 28.0 deg.* simulated 20.0"):
         Run(events).choose_irfs(irfs)
+
+
+def test_a_long_run_gets_a_warning(caplog):
+    Run(fixed_run(toy.START + 20 * WHEN * u.s), pointing=toy.TARGET)
+    assert "Run 7 spans zenith angles from 20 to 49 deg" in caplog.text
 
 
 @pytest.mark.parametrize("suffix", ["fits", "ecsv", "parquet"])
