@@ -2,7 +2,8 @@
 
     python benchmarks/energy_speed.py FOLDER [--events N]
 
-The events are the paper's 21 features of the simulated pairs in FOLDER (see samples.py). One thread.
+The events are the paper's 21 features of the simulated pairs in FOLDER (see samples.py), each also
+with its two telescopes exchanged. One thread.
 The default of 100,000 events takes about two minutes, most of it in the peer.
 """
 
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Table
+from astropy.table import Table, vstack
 from samples import sample
 from sklearn.ensemble import RandomForestRegressor
 
@@ -31,20 +32,29 @@ def timed(function, *arguments):
     return function(*arguments), time.process_time() - start
 
 
+def swap(name):
+    return name[:-2] + {"_1": "_2", "_2": "_1"}.get(name[-2:], name[-2:])
+
+
 def feature_tables(folder):
     events = read_events([sample(name, folder) for name in ("magic_gammas", "magic_point")])
     features = DispReconstructor(n_jobs=1).fit(events[::20]).showers(events).features()
     names = features.colnames
     features.update(events["obs_id", "event_id", "true_energy"])
-    return names, *split_events(features[np.isfinite(features["h_max"])], (0.9, 0.1))
+    features = features[np.isfinite(features["h_max"])]
+    mirrored = features.copy()
+    for name in names:
+        mirrored[name] = features[swap(name)]
+    return names, *split_events(vstack([features, mirrored]), (0.88, 0.12))
 
 
 def describe(name, seconds, energy, test):
     table = Table({"true_energy": test["true_energy"], "reco_energy": energy})
     found = EnergyEvaluation(table).summary()
+    scatter = np.std(np.log(table["reco_energy"].data / table["true_energy"].data))
     print(
         f"  {name:28} {seconds:6.1f} s   resolution {found['resolution']:.4f}, "
-        f"68% within {found['containment_68']:.4f}, standard deviation {found['std']:.3f}"
+        f"68% within {found['containment_68']:.4f}, RMS of the logarithm {scatter:.4f}"
     )
 
 

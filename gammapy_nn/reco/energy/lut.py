@@ -21,7 +21,7 @@ from ..stereo.images import Images
 from ..trees import Trees
 from .base import N_FOLDS, EnergyEstimator, Targets, relative_residual
 
-_ROUNDS = 6  # of fitting the corrections and the table in turn
+_ROUNDS = 20  # of fitting the corrections and the table in turn
 _MIN_IMAGES = 10
 _SHAPE = (30, 30)
 
@@ -55,9 +55,9 @@ class _TwoStages:
 
     @staticmethod
     def _powers(terms: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Each term and its square, from 0 to 1 over the training range."""
+        """Each term, its square and its cube, from 0 to 1 over the training range."""
         scaled = np.clip((terms - low) / np.maximum(high - low, 1e-9), 0, 1)
-        return np.hstack([scaled, scaled**2])
+        return np.hstack([scaled, scaled**2, scaled**3])
 
     @staticmethod
     def _points(corrected: np.ndarray, reach: np.ndarray) -> np.ndarray:

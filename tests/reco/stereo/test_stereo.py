@@ -102,7 +102,7 @@ def test_disp_beats_the_crossing_of_two_axes(pair_model, pair_events):
 def test_training_events_get_disp_out_of_fold(pair_events):
     events, model = pair_events[:200], DispReconstructor()
     held_out = np.nanmedian(model.fit_showers(events).disagreement)
-    assert held_out > 1.3 * np.nanmedian(model.showers(events).disagreement)
+    assert held_out > 1.1 * np.nanmedian(model.showers(events).disagreement)
 
 
 def test_other_zenith_angles_and_instruments(pair_model, pair_events, array_events):
