@@ -5,7 +5,7 @@
 Of each sample in FOLDER (see samples.py), three quarters of the showers train and the rest test. The
 figures are of the relative error above 1 TeV. "Paper's cuts" are two of the three that it evaluates
 with: images above 50 photoelectrons, and the 75% of events in each bin of estimated energy that lie
-closest to their source. Its cut on hadronness is left out. About two minutes of one core a sample.
+closest to their source. Its cut on hadronness is left out. About a minute of one core a sample.
 """
 
 import argparse
@@ -34,7 +34,7 @@ ESTIMATORS = {
     "forest (default)": RFEnergyEstimator(),
     "boosted": RFEnergyEstimator(method="boosted"),
 }
-FIGURES = ("resolution", "std", "quantile_ratio", "bias", "coverage")
+FIGURES = ("resolution", "std", "quantile_ratio", "bias")
 
 
 def paper_cuts(events):
@@ -66,6 +66,8 @@ def fit_all(train):
 
 
 def report(results):
+    covered = (EnergyEvaluation(events).summary()["coverage"] for events in results.values())
+    print("Coverage of the errors at all energies:", *(f"{share:.3f}" for share in covered))
     for title, select in {
         "all events": lambda events: events,
         "paper's cuts": paper_cuts,

@@ -64,8 +64,7 @@ class RFEnergyEstimator(EnergyEstimator):
     inputs : `~gammapy_nn.reco.features.Features`
         The names, units and training ranges of the features.
     importances : `~astropy.table.Table`
-        Each ``feature`` and its ``importance``: its share of the drop in the squared error, or
-        with a first estimate, in the error that this leaves.
+        Each ``feature`` and its ``importance``: its share of the drop in the squared error.
     energy_range : `~astropy.units.Quantity`
         The least and greatest training energy. Estimates near them are biased inwards.
     """
@@ -113,6 +112,9 @@ class RFEnergyEstimator(EnergyEstimator):
         fit = self._fit_forest if self.method == "forest" else self._fit_boosted
         held_out, gains = fit(rows, targets.selected[valid], seed)
         shares = gains / gains.sum() if gains.any() else gains
+        if FIRST_ESTIMATE in self.inputs.labels:  # the trees share only the error that it leaves
+            left = np.var(rows.y) / max(np.var(targets.log_energy[valid]), np.var(rows.y), 1e-30)
+            shares = left * shares + (1 - left) * (np.array(self.inputs.labels) == FIRST_ESTIMATE)
         self.importances = Table({"feature": self.inputs.labels, "importance": shares})
         x = np.column_stack([rows.x, (first[valid] + held_out).astype(np.float32)])
         errors = replace(rows, x=x, y=relative_residual(rows.y, held_out))

@@ -91,13 +91,15 @@ def add_agreement(
 def add_comparisons(
     result: TrainingResult, simulated: Table, observed: list[Table], config: "Config"
 ) -> None:
-    """The simulation against the excess, in the most important features or else the sizes."""
+    """The simulation against the excess, in the sizes and then the most important features."""
     on, off = observed
     comparison = FeatureComparison(simulated, on, off, config.alpha, **_spectrum(config))
-    names = config.features or [name for name in simulated.colnames if name.startswith("size")]
+    names = config.features or []
     if (importances := result.tables.get("importances")) is not None:
         names = importances["feature"][np.argsort(importances["importance"])[::-1]].tolist()
-    for name in [name for name in names if name in simulated.colnames][:_N_COMPARED]:
+    names = [name for name in simulated.colnames if name.startswith("size")] + names
+    shared = set(simulated.colnames) & set(on.colnames) & set(off.colnames)
+    for name in [name for name in dict.fromkeys(names) if name in shared][:_N_COMPARED]:
         stem = re.sub(r"[^\w-]", "_", name)
         result.tables[f"comparison_{stem}"] = comparison.to_table(name)
         result.tables[f"distribution_{stem}"] = comparison.distributions(name)

@@ -128,6 +128,8 @@ def test_the_papers_21_features(pair_model, pair_events):
     assert pair_model.inputs.names == [*paper, "log_image_energy", "image_energy_scatter"]
     plain = RFEnergyEstimator("paper", n_trees=5).fit(pair_events[:100])
     assert plain.inputs.names == paper
+    assert pair_model.importances["importance"].argmax() == 21
+    assert_allclose(pair_model.importances["importance"].sum(), 1)
     derived = pair_model.feature_table(pair_events)
     valid = np.isfinite(derived["size_2"])
     assert_array_equal(derived["size_2"][valid], pair_events["tel_hillas_intensity"][valid, 1])
