@@ -1,14 +1,13 @@
 """Whatever the estimator is given, as a list of checked fields."""
 
+import copy
 import logging
 
 import numpy as np
 from gammapy.data import EventList
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
 from gammapy.maps import Geom, Map
 
-from ..utils.files import PathLike
-from ..utils.fits_file import open_fits
 from .field import MAX_BINS, Field, check_geom
 
 log = logging.getLogger(__name__)
@@ -50,6 +49,26 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
     return datasets
 
 
+def stacked(datasets: list[MapDataset], name: str) -> MapDataset:
+    """The sum of datasets on one geometry, each within its own masks."""
+    if any(dataset.counts.geom != datasets[0].counts.geom for dataset in datasets):
+        raise ValueError("The datasets differ in geometry. Stack them first.")
+    total = None
+    for dataset in datasets:
+        part = copy.copy(dataset)
+        part.mask_safe, part.mask_fit = dataset.mask, None
+        if isinstance(part, MapDatasetOnOff):
+            part = part.to_map_dataset(name)
+            part.background = None
+        if total is None:
+            total = part.to_masked(name)
+        else:
+            total.stack(part)
+        total.meta_table = None
+    assert total is not None
+    return total
+
+
 def as_fields(datasets: list[MapDataset]) -> list[Field]:
     """The datasets that have counts to fit. It is an error if none has."""
     fields = [Field.of(dataset) for dataset in datasets]
@@ -61,22 +80,3 @@ def as_fields(datasets: list[MapDataset]) -> list[Field]:
         if not field.counts.any():
             log.warning("Dataset %r is left out: it has no counts in its mask.", field.dataset.name)
     return [field for field in fields if field.counts.any()]
-
-
-def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset | Map:
-    """The dataset in a FITS file or, if it holds none or ``hdu`` is given, a counts map."""
-    with open_fits(path, "a dataset or counts map") as hdus:
-        if hdu is not None:
-            return Map.from_hdulist(hdus, hdu=hdu)
-        if "NN_KIND" in hdus[0].header:
-            raise ValueError(f"it is a {hdus[0].header['NN_KIND']}")
-        if "COUNTS" in hdus:
-            return MapDataset.from_hdulist(hdus, name=hdus[0].header.get("NAME"))
-        if "EVENTS" in hdus:
-            raise ValueError("it is an event list. Bin it first, or use 'gammapy-nn run'.")
-        maps = [
-            h.name for h in hdus if h.is_image and h.size or h.header.get("PIXTYPE") == "HEALPIX"
-        ]
-        if len(maps) != 1:
-            raise ValueError(f"it has {len(maps)} maps {maps}. Name the HDU that holds the counts.")
-        return Map.from_hdulist(hdus, hdu=maps[0])

@@ -10,6 +10,7 @@ from gammapy.datasets import Datasets, MapDataset
 
 from .exclusion import pixel_index
 from .field import Field
+from .inputs import stacked
 from .light_curve import Interval
 from .responses import folded_response
 from .sky import unit_vectors
@@ -96,7 +97,7 @@ class DatasetIntervals:
 
     def stacked(self) -> list[MapDataset]:
         """The sum of the datasets of each geometry, which is what is separated."""
-        return [Datasets(group).stack_reduce(name=name) for name, group in self.groups.items()]
+        return [stacked(group, name) for name, group in self.groups.items()]
 
     def split(self, fields: list[Field], cubes: list[np.ndarray]) -> Iterator[Interval]:
         """``cubes`` has the (3, planes, pixels) expected counts of each stacked field."""

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
+from ..utils.files import PathLike, atomic_path, expand
 from .result import SeparationResult
 
 COLOURS = {"source": "C1", "background": "C0"}
@@ -41,6 +42,24 @@ def peek(result: SeparationResult, truth: Map | None) -> Figure:
     counts_text = f"{result.source_counts:.0f} ± {result.source_counts_err:.0f} source counts"
     figure.suptitle(f"{counts_text if result.sources else 'No source'}, p = {result.p_value:.2g}")
     return figure
+
+
+def save_overview(
+    result: SeparationResult, path: PathLike, overwrite: bool, truth: Map | None = None
+) -> None:
+    """Write `peek` to ``path``; the flux, sources and light curve, if any, go beside it."""
+    figures, path = {"": peek(result, truth)}, expand(path)
+    if result.components["source"].flux:
+        figures["-flux"] = plot_flux(result)
+    if len(result.sources) > 1:
+        figures["-sources"] = plot_sources(result)
+    if result.light_curve:
+        figures["-light-curve"], ax = plt.subplots(figsize=(10, 4), layout="constrained")
+        plot_light_curve(result, ax)
+    for suffix, figure in figures.items():
+        with atomic_path(path.with_stem(path.stem + suffix), overwrite) as partial:
+            figure.savefig(partial, dpi=90)
+        plt.close(figure)
 
 
 def plot_spectra(result: SeparationResult, ax: Axes | None, truth: Map | None) -> Axes:
@@ -113,7 +132,9 @@ def plot_flux(result: SeparationResult) -> Figure:
         seen = part.flux.table[~part.flux.table["is_ul"]]
         if len(seen):
             bounds = seen["e_min"].quantity[0], seen["e_max"].quantity[-1]
-            part.flux.spectral_model.plot(bounds, **style, alpha=0.5)
+            energy = np.geomspace(*bounds, 50)
+            sed = energy**2 * part.flux.spectral_model(energy)
+            ax.plot(energy, sed.to(ax.yaxis.units), color=f"C{i}", alpha=0.5)
     ax.set_xlim(low / 1.2, high * 1.2)
     if len(result.sources) > 1:
         ax.legend()

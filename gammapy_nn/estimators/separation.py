@@ -27,7 +27,7 @@ from .canvas import Canvas
 from .exclusion import Exclusion, excluded, inside
 from .field import Field
 from .flux_points import make_flux, point_edges
-from .inputs import Input, as_datasets, as_fields
+from .inputs import Input, as_datasets, as_fields, stacked
 from .intervals import DatasetIntervals, EventIntervals
 from .joint import RunBuilder
 from .light_curve import fit_light_curve
@@ -142,7 +142,7 @@ class EnsembleSeparationEstimator(Estimator):
         if isinstance(intervals, DatasetIntervals):
             inputs = intervals.stacked()
         if self.recipe == "paper" and len(inputs) > 1:
-            inputs = [Datasets(inputs).stack_reduce(name="stacked")]
+            inputs = [stacked(inputs, "stacked")]
         fields = as_fields(inputs)
         if self.flux:
             check_irfs(fields)

@@ -16,7 +16,7 @@ from .linear import Part, Term
 from .model import Model
 from .run import Cube
 from .source import Energies, Source
-from .units import MIN_WIDTH, N_WEIGHTS, join_units, new_unit, unit_images, with_faint_parts
+from .units import MIN_WIDTH, N_WEIGHTS, has_ring, join_units, new_unit, unit_images, with_faint_parts
 from .weights import Weights
 
 TYPICAL_INDEX = 2.5
@@ -137,8 +137,8 @@ class FoldedSource:
     def detailed(
         self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
     ) -> "FoldedSource":
-        """A copy with a texture. The response explains what the texture of counts would."""
-        image = self.image.detailed([self.sky], ts / 4, rng, faint)
+        """A copy with a texture. It needs no halo, since the point spread function is known."""
+        image = self.image.detailed([self.sky], ts / 4, rng, faint and has_ring(self.units))
         return replace(self, image=image, spectrum=self.spectrum.copy())
 
     def part(self, cube: Cube, derivatives: bool = False) -> Part:

@@ -7,6 +7,8 @@ _MODULES = {
     "toy_cube": ".cubes",
     "shape_cube": ".cubes",
     "dark_matter_cube": ".dark_matter",
+    "MockDatasets": ".datasets",
+    "mock_datasets": ".datasets",
     "mock_irfs": ".observations",
     "simulate_observations": ".observations",
 }

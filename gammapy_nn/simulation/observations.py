@@ -1,5 +1,8 @@
 """Observations by an idealised array of H.E.S.S.'s size, with analytic response functions."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 from astropy import units as u
 from astropy.coordinates import SkyCoord
@@ -47,13 +50,54 @@ def mock_irfs(fov_width: float = 1.5) -> dict:
     width = (0.05 + 0.015 * np.exp(-log_energy / 2))[..., None] * np.ones((1, offset.nbin, 1))
     psf = np.exp(-0.5 * (rad.center.value / width) ** 2) / (2 * np.pi * width**2)
     area, rate = effective_area(true.center)[:, None] * fall(1.9), background_rate(energy.center)
-    limits = {"LO_THRES": 0.2, "HI_THRES": 100.0}
+    header = {"LO_THRES": 0.2, "HI_THRES": 100.0, "TELESCOP": "mock", "INSTRUME": "mock"}
     return {
-        "aeff": EffectiveAreaTable2D([true, offset], area.value, area.unit, meta=limits),
+        "aeff": EffectiveAreaTable2D([true, offset], area.value, area.unit, meta=header),
         "edisp": EnergyDispersion2D.from_gauss(true, migra, offset, bias=0, sigma=0.15),
         "psf": PSF3D([true, offset, rad], psf, "deg-2"),
         "bkg": Background2D([energy, offset], rate.value[:, None] * fall(fov_width), rate.unit),
     }
+
+
+@dataclass
+class MockRun:
+    """An observation without events: with the ``real`` response, and as it is ``delivered``."""
+
+    real: Observation
+    delivered: Observation
+    norm: float
+    tilt: float
+
+    def background_model(self, dataset_name: str) -> FoVBackgroundModel:
+        """The factor on the real response's background."""
+        model = FoVBackgroundModel(dataset_name=dataset_name)
+        model.spectral_model.norm.value, model.spectral_model.tilt.value = self.norm, self.tilt
+        return model
+
+
+def mock_runs(
+    target: SkyCoord,
+    n_runs: int,
+    livetime: u.Quantity,
+    wobble: u.Quantity,
+    template: bool,
+    rng: np.random.Generator,
+) -> Iterator[MockRun]:
+    """The runs of `simulate_observations`, before any event is drawn."""
+    irfs = mock_irfs() | ({} if template else {"bkg": None})
+    for i in range(n_runs):
+        centre = target.icrs.directional_offset_by(90 * i * u.deg, wobble)
+        settings = {
+            "pointing": FixedPointingInfo(fixed_icrs=centre),
+            "location": observatory_locations["hess"],
+            "obs_id": i + 1,
+            "livetime": livetime,
+            "reference_time": START,
+            "tstart": i * 1.1 * livetime,
+        }
+        real = Observation.create(irfs=mock_irfs(rng.normal(1.4, 0.02)), **settings)
+        delivered = Observation.create(irfs=irfs, **settings)
+        yield MockRun(real, delivered, rng.lognormal(0, 0.15), rng.normal(0, 0.05))
 
 
 def simulate_observations(
@@ -85,35 +129,19 @@ def simulate_observations(
     random_state : int, optional
         Seed.
     """
-    rng, irfs = make_rng(random_state), mock_irfs()
+    rng, observations = make_rng(random_state), Observations()
     axis = MapAxis.from_energy_bounds(0.1, 100, 24, unit="TeV")
     true = MapAxis.from_energy_bounds(0.08, 150, 26, unit="TeV", name="energy_true")
-    observations = Observations()
-    for i in range(n_runs):
-        centre = target.icrs.directional_offset_by(90 * i * u.deg, wobble)
-        settings = {
-            "pointing": FixedPointingInfo(fixed_icrs=centre),
-            "location": observatory_locations["hess"],
-            "obs_id": i + 1,
-            "livetime": livetime,
-            "reference_time": START,
-            "tstart": i * 1.1 * livetime,
-        }
-        real = Observation.create(irfs=mock_irfs(rng.normal(1.4, 0.02)), **settings)
+    for run in mock_runs(target, n_runs, livetime, wobble, template, rng):
+        centre = run.real.pointing.fixed_icrs
         geom = WcsGeom.create(
             skydir=centre, width=2 * FOV_RADIUS, binsz=0.1, axes=[axis], proj="TAN"
         )
-        empty = MapDataset.create(geom, true, migra_axis=irfs["edisp"].axes["migra"], binsz_irf=1.0)
-        dataset = MapDatasetMaker(["exposure", "background", "psf", "edisp"]).run(empty, real)
-        background = FoVBackgroundModel(dataset_name=dataset.name)
-        background.spectral_model.norm.value = rng.lognormal(0, 0.15)
-        background.spectral_model.tilt.value = rng.normal(0, 0.05)
-        dataset.models = [background, *Models(models).copy()]
+        migra = run.real.edisp.axes["migra"]
+        empty = MapDataset.create(geom, true, migra_axis=migra, binsz_irf=1.0)
+        dataset = MapDatasetMaker(["exposure", "background", "psf", "edisp"]).run(empty, run.real)
+        dataset.models = [run.background_model(dataset.name), *Models(models).copy()]
         sampler = MapDatasetEventSampler(np.random.RandomState(rng.integers(2**31)))
-        observation = Observation.create(
-            irfs=irfs if template else irfs | {"bkg": None}, **settings
-        )
-        events = sampler.run(dataset, real)
-        events.table.meta.update(TELESCOP="mock")
-        observations.append(observation.copy(in_memory=True, events=events))
+        events = sampler.run(dataset, run.real)
+        observations.append(run.delivered.copy(in_memory=True, events=events))
     return observations

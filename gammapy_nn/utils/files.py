@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +37,18 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
             f"{path} exists. To replace it, pass overwrite=True (--overwrite on the command line)."
         )
     return path
+
+
+def check_outputs(
+    outputs: Sequence[PathLike], inputs: Sequence[PathLike], overwrite: bool
+) -> None:
+    """Refuse missing inputs, outputs that may not be written, and any file that is named twice."""
+    paths = [existing_file(path) for path in inputs]
+    paths += [check_writable(path, overwrite) for path in outputs]
+    resolved = [path.resolve() for path in paths]
+    for i, path in enumerate(resolved):
+        if path in resolved[:i]:
+            raise ValueError(f"{paths[i]} is named twice. Inputs and outputs must all differ.")
 
 
 @contextmanager

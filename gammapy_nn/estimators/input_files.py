@@ -1,0 +1,70 @@
+"""Counts, masks and regions from the files that users have."""
+
+import math
+import warnings
+
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyUserWarning
+from gammapy.datasets import MapDataset, MapDatasetOnOff
+from gammapy.maps import Map
+from regions import Regions, SkyRegion
+
+from ..utils.files import PathLike, existing_file
+from ..utils.fits_file import open_fits
+from .field import MAX_BINS
+
+
+def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset:
+    """The dataset in a FITS file or, if it holds none or ``hdu`` is given, one of a counts map."""
+    name = existing_file(path).name
+    with open_fits(path, "a dataset or counts map") as hdus:
+        if "NN_KIND" in hdus[0].header and hdu is None:
+            raise ValueError(f"it is a {hdus[0].header['NN_KIND']}")
+        if "EVENTS" in hdus:
+            raise ValueError("it is an event list. Bin it first, or use 'gammapy-nn run'.")
+        if hdu is None and "COUNTS" in hdus:
+            _check_size(hdus["COUNTS"])
+            kind = MapDatasetOnOff if "COUNTS_OFF" in hdus else MapDataset
+            return kind.from_hdulist(hdus, name=name)
+        return MapDataset(counts=_only_map(hdus, hdu), name=name)
+
+
+def read_exclusion(path: PathLike) -> Map | list[SkyRegion]:
+    """A FITS mask, or the regions in any other file."""
+    if not {".fits", ".fit", ".fts"} & {s.lower() for s in existing_file(path).suffixes}:
+        return read_regions(path)
+    with open_fits(path, "an exclusion mask") as hdus:
+        return _only_map(hdus, None)
+
+
+def read_regions(path: PathLike) -> list[SkyRegion]:
+    """The sky regions of a DS9 file or, by its suffix, a CRTF file."""
+    path = existing_file(path)
+    form = "crtf" if path.suffix.lower() == ".crtf" else "ds9"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", AstropyUserWarning)  # a line that would be skipped
+            regions = list(Regions.parse(path.read_text("utf-8-sig"), format=form))
+    except Exception as error:
+        raise ValueError(f"Cannot read {path} as a {form.upper()} region file: {error}") from error
+    if not regions or not all(isinstance(region, SkyRegion) for region in regions):
+        raise ValueError(f"{path} must hold regions in sky coordinates, such as 'icrs; circle(...)'.")
+    return regions
+
+
+def _only_map(hdus: fits.HDUList, hdu: str | None) -> Map:
+    if hdu is None:
+        maps = [h.name for h in hdus if h.is_image and h.size or "PIXTYPE" in h.header]
+        if len(maps) != 1:
+            raise ValueError(f"it has {len(maps)} maps {maps}, and one is needed. Name its HDU.")
+        hdu = maps[0]
+    _check_size(hdus[hdu])
+    data = Map.from_hdulist(hdus, hdu=hdu.upper())
+    if not data.geom.is_hpx and not data.geom.is_region and not data.geom.wcs.has_celestial:
+        raise ValueError("its map has no sky coordinates")
+    return data
+
+
+def _check_size(hdu: fits.ImageHDU) -> None:
+    if hdu.is_image and (n_bins := math.prod(hdu.shape)) > MAX_BINS:
+        raise ValueError(f"its map has {n_bins:,} bins, above the limit of {MAX_BINS:,}")

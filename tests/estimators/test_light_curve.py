@@ -1,0 +1,70 @@
+"""Light curves."""
+
+import numpy as np
+import pytest
+from astropy import units as u
+from gammapy.data import EventList
+
+from gammapy_nn import EnsembleSeparationEstimator as Estimator
+from gammapy_nn import SeparationResult
+from gammapy_nn.estimators.light_curve import Interval, fit_light_curve
+from gammapy_nn.simulation import MockCube, MockDatasets
+from tests.sky import GEOM, blob, wobble_events, wobble_runs
+
+
+def test_one_minute_flare_in_an_event_list():
+    events = EventList.from_stack([observation.events for observation in wobble_events()[:2]])
+    estimator = Estimator(n_members=1, light_curve=True, time_bin="1 min")
+    steady = estimator.run(events, GEOM).light_curve
+    assert not steady.variable and len(steady.table) == 60  # the gap between the runs is left out
+    flare = np.flatnonzero(events.table["MC_ID"] > 0)[::5]
+    events.table["TIME"][flare] = events.time.min() + np.linspace(602, 658, len(flare)) * u.s
+    curve = estimator.run(events, GEOM).light_curve
+    assert curve.variable and curve.table["norm"].argmax() == 10
+    assert curve.table["norm"][10] == pytest.approx(0.8 + 0.2 * 60, rel=0.2)
+
+
+def test_datasets_give_fluxes(tmp_path):
+    mock, factors = wobble_runs(), np.array([1, 3, 0.5, 1])
+    truth = [MockCube(c.source * f, c.background) for c, f in zip(mock.truth, factors, strict=True)]
+    datasets = list(MockDatasets(mock.datasets, truth).sample())[::-1]
+    Estimator(n_members=2, flux=True, light_curve=True).run(datasets).write(tmp_path / "r.fits")
+    result = SeparationResult.read(tmp_path / "r.fits")
+    points = result.light_curve.flux_points
+    expected = factors * blob().spectral_model.integral(*result.flux.energy_range)
+    assert result.light_curve.variable
+    assert (abs(points.flux.quantity.ravel() - expected) < 4 * points.flux_err.quantity.ravel()).all()
+    assert len(points.to_table("flux", "lightcurve")) == 4
+    assert "Flux" in result.plot_light_curve().get_ylabel()
+
+
+def test_steady_source_in_unequal_datasets_and_merged_bins():
+    datasets = wobble_runs().sample(1)
+    datasets[1].mask_safe.data[:2] = False
+    datasets = [datasets[0].cutout(GEOM.center_skydir, 2.4 * u.deg, name="cut"), *datasets[1:]]
+    curve = Estimator(n_members=1, light_curve=True).run(datasets).light_curve
+    assert not curve.variable and (abs(curve.table["norm"] - 1) < 3 * curve.table["norm_err"]).all()
+    merged = Estimator(n_members=1, light_curve=True, time_bin="70 min").run(datasets).light_curve
+    np.testing.assert_allclose(merged.table["duration"], [3600, 3600], rtol=1e-6)
+
+
+@pytest.mark.parametrize("signal", [0.5, 30])
+def test_p_value_holds_for_few_counts(signal):
+    rng, shape = np.random.default_rng(0), np.exp(-np.arange(20) / 2)
+    expected = np.stack([signal * shape / shape.sum(), 0 * shape, 0 * shape + 0.1 * signal + 0.5])
+
+    def interval(i):
+        counts = rng.poisson(expected.sum(0))
+        return Interval(i, i + 1, 1, counts[counts > 0], expected[:, counts > 0], expected.sum(1))
+
+    chances = [fit_light_curve(map(interval, range(16)), None).p_value for _ in range(60)]
+    assert np.mean(np.array(chances) < 0.1) < 0.17 and np.median(chances) < 0.95
+
+
+def test_needs_times():
+    with pytest.raises(ValueError, match="needs a time_bin"):
+        Estimator(light_curve=True).run(wobble_events()[0].events, GEOM)
+    with pytest.raises(ValueError, match="one for each interval"):
+        Estimator(light_curve=True).run(wobble_runs().sample()[0])
+    with pytest.raises(ValueError, match="above the limit"):
+        Estimator(light_curve=True, time_bin="1 ms").run(wobble_events()[0].events, GEOM)

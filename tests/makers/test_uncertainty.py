@@ -1,0 +1,99 @@
+"""The background's error: as a map, as models, and as the OFF counts of a spectrum."""
+
+import numpy as np
+import pytest
+from astropy import units as u
+from gammapy.datasets import Datasets, SpectrumDataset, SpectrumDatasetOnOff
+from gammapy.makers import SpectrumDatasetMaker
+from gammapy.maps import RegionGeom
+from gammapy.modeling import Fit
+from gammapy.modeling.models import Models, PowerLawSpectralModel, SkyModel
+from regions import CircleAnnulusSkyRegion, RectangleSkyRegion
+
+from gammapy_nn import NNBackgroundMaker
+from tests.sky import AXIS, GEOM, TARGET, blob, circle, total, wobble_runs
+
+
+def spectrum(region, observation):
+    empty = SpectrumDataset.create(RegionGeom.create(region, axes=[AXIS]), name=str(observation.obs_id))
+    return SpectrumDatasetMaker(["counts", "exposure", "edisp"]).run(empty, observation)
+
+
+def test_error_map_is_the_scatter_of_the_background():
+    mock, maker = wobble_runs(), NNBackgroundMaker(circle(0.6))
+    dataset, values, rng = mock.sample()[0], [], np.random.default_rng(0)
+    for _ in range(25):
+        dataset.counts = mock.truth[0].sample(rng)
+        values.append(maker.run(dataset).background.data[:3, 20, 20])
+    ratio = np.std(values, 0) / maker.background_error(dataset).data[:3, 20, 20]
+    assert (ratio > 0.5).all() and (ratio < 1.4).all()
+
+
+def test_modes_widen_the_error_of_a_wide_source_and_survive_yaml(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, maker = blob(2e-11, sigma=0.35), NNBackgroundMaker(circle(1.0))
+    stack = Datasets([maker.run(d) for d in wobble_runs().with_sky(model).sample()]).stack_reduce("s")
+    modes = maker.background_models(stack, n_modes=4)
+    modes.write("modes.yaml")
+    model.freeze()
+    amplitude, errors = model.spectral_model.amplitude, []
+    amplitude.frozen = False
+    for extra in ([], Models.read("modes.yaml")):
+        stack.models = [model, *extra]
+        assert stack.npred_background() == stack.background and Fit().run([stack]).success
+        errors.append(amplitude.error)
+    assert [m.spectral_model.norm.prior.sigma.value >= 1 for m in extra] == 4 * [True]
+    assert 1.15 < errors[1] / errors[0] < 3 and abs(amplitude.value - 2e-11) < 3 * errors[1]
+    change = np.sqrt(sum(mode.map.data**2 for mode in modes))[0, 20, 20]
+    assert 0.6 < change / maker.background_error(stack).data[0, 20, 20] <= 1
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda pointing: circle(0.48),
+        lambda pointing: circle(0.4, pointing),
+        lambda pointing: RectangleSkyRegion(TARGET.galactic, 1.5 * u.deg, 0.5 * u.deg, 30 * u.deg),
+        lambda pointing: CircleAnnulusSkyRegion(TARGET, 0.3 * u.deg, 0.7 * u.deg),
+        lambda pointing: circle(0.3) | circle(0.3, pointing),
+    ],
+    ids=["circle", "on axis", "rectangle", "annulus", "compound"],
+)
+def test_spectrum_has_the_background_of_the_map(reduced, runs, fitted, shape):
+    region = shape(runs[0].pointing.fixed_icrs)
+    on_off = fitted.run(spectrum(region, runs[0]), runs[0])
+    assert isinstance(on_off, SpectrumDatasetOnOff) and on_off.name == "1"
+    fine = fitted.run(reduced(), runs[0]).background.upsample(4)
+    expected = (fine.data * fine.geom.region_mask([region]).data).sum((1, 2))
+    np.testing.assert_allclose(on_off.background.data.ravel()[:3], expected[:3], rtol=0.08)
+    assert (on_off.alpha.data > 0.02).all() and (on_off.alpha.data < 0.7).all()
+
+
+def test_stacked_spectra_give_the_injected_flux(runs, fitted, tmp_path):
+    datasets = Datasets([fitted.run(spectrum(circle(0.45), run), run) for run in runs])
+    datasets.stack_reduce("stack").write(tmp_path / "stack.fits")
+    stack = SpectrumDatasetOnOff.read(tmp_path / "stack.fits")
+    variance = sum(total(d.alpha * d.background) for d in datasets)
+    assert total(stack.alpha * stack.background) == pytest.approx(variance, rel=0.1)
+    stack.models = SkyModel(model := PowerLawSpectralModel())
+    assert Fit().run([stack]).success
+    assert abs(model.amplitude.value - 1e-11) < 3 * model.amplitude.error < 4e-12
+
+
+def test_spectrum_that_cannot_be_modelled_still_stacks(runs, caplog):
+    dataset = spectrum(circle(0.2), runs[0])
+    with pytest.raises(ValueError, match="needs its observation"):
+        NNBackgroundMaker().run(dataset)
+    bad = NNBackgroundMaker(circle(9)).run(dataset, runs[0])
+    assert "whole field is excluded" in caplog.text and dataset.mask_safe.data.all()
+    good = NNBackgroundMaker().run(spectrum(circle(0.2), runs[1]), runs[1])
+    stack = Datasets([bad, good]).stack_reduce()
+    np.testing.assert_allclose(stack.background.data, good.background.data, rtol=1e-5)
+
+
+def test_errors_need_a_background(reduced):
+    dataset = reduced()
+    dataset.background = None
+    with pytest.raises(ValueError, match="Call run first"):
+        NNBackgroundMaker().background_error(dataset)
+    assert GEOM == NNBackgroundMaker().run(dataset).background.geom
