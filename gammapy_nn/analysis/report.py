@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -108,12 +109,8 @@ class Report:
         sections.append(Section("Files"))
         sections[-1].add_table(Table({"file": list(files), "content": list(files.values())}))
         sections += [_provenance(analysis), Section("Configuration", verbatim=self.config_text)]
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "templates"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-        )
-        return environment.get_template("report.html").render(
+        template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+        return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
             title=_title(analysis), config=config, notes=self.notes, sections=sections
         )
 

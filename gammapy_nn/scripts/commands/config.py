@@ -18,7 +18,7 @@ def command(file: str | None, out: str | None, overwrite: bool) -> None:
 
     if file and out:
         raise click.UsageError("Give FILE or --out, not both.")
-    text = (files("gammapy_nn") / "analysis/templates/config.yaml").read_text(encoding="utf-8")
+    text = (files("gammapy_nn") / "analysis/starting_config.yaml").read_text(encoding="utf-8")
     path = file or out or "config.yaml"
     if path == "-":
         click.echo(text, nl=False)
