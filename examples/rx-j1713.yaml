@@ -31,6 +31,7 @@ excess_map:
   correlation_radius: 0.15 deg
 
 separation:
+  exclusion: regions/rx-j1713.reg   # the shell alone, without the Galactic plane beside it
   parameters: {flux: true}
 
 compare:

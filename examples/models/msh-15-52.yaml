@@ -14,3 +14,5 @@ components:
         - {name: lon_0, value: 228.529, unit: deg}
         - {name: lat_0, value: -59.157, unit: deg}
         - {name: sigma, value: 0.08, unit: deg, min: 0.01, max: 0.5}
+        - {name: e, value: 0, frozen: true}
+        - {name: phi, value: 0, unit: deg, frozen: true}

@@ -41,6 +41,13 @@ def power_law(axis: MapAxis) -> SkyModel:
     return SkyModel(spectrum, name="source")
 
 
+def set_first_steps(models: Models) -> None:
+    """Give free positions a first step. With no error, Minuit's is up to 100 degrees."""
+    for parameter in models.parameters.free_parameters:
+        if parameter.name in ("lon_0", "lat_0") and not parameter.error:
+            parameter.error = (0.01 * u.deg).to_value(parameter.unit)
+
+
 def region_statistics(dataset: MapDataset, pixels: np.ndarray | bool = True) -> dict[str, Any]:
     """Sums over the safe bins of a spectrum, or of a map's ``pixels``, and their significance."""
     is_spectrum = dataset.counts.geom.is_region
@@ -98,6 +105,7 @@ def fit_spectrum(
     for model in sky:
         model.datasets_names = None
     if is_map and sky[source].spatial_model is not None:
+        set_first_steps(sky)
         kind, dataset = "3d", dataset.copy(name=dataset.name)
         dataset.models = [*sky, FoVBackgroundModel(dataset_name=dataset.name)]
     else:

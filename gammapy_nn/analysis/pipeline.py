@@ -15,7 +15,7 @@ from ..utils.offline import offline
 from .checks import section
 from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
-from .measure import source_name
+from .measure import set_first_steps, source_name
 from .outputs import CACHE, REPORT, Outputs
 from .parameters import check_names
 from .plots import safe_range
@@ -152,6 +152,7 @@ def _fit(analysis: NNAnalysis, models: Models, note: Callable[[str], None]) -> N
         for model in models:
             if config.datasets.type == "1d" and getattr(model, "spatial_model", None):
                 model.spatial_model.freeze()  # a spectrum says nothing about them
+        set_first_steps(models)
         models.extend([m for m in analysis.datasets.models if m.name not in models.names])
         analysis.set_models(models, extend=False)
         if config.flux_points.source not in analysis.models.names:

@@ -15,7 +15,7 @@ from gammapy.modeling.models import SkyModel
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 from regions import SkyRegion
 from scipy.stats import norm
 
@@ -100,6 +100,8 @@ def plot_flux_points(points: FluxPoints, model: SkyModel, bounds: u.Quantity, ax
     """Flux points and upper limits, over the model between the fitted energy ``bounds``."""
     plot_model(model, bounds, ax, "fitted model")
     points.plot(ax=ax, sed_type="e2dnde", color="black", label="flux points")
+    ax.set_xlim(bounds[0] / 1.2, bounds[1] * 1.2)
+    ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
     ax.legend()
 
 

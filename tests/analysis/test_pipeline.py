@@ -69,6 +69,7 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
     with fits.open(own_store / "run1.fits", mode="update") as hdus:
         hdus["EVENTS"].header["OBJECT"] = MARKUP
     models = Models([source(2.2)[0].copy(name="<b>$crab</b>")])
+    models[0].spatial_model.unfreeze()
     models.write("model.yaml")
     config = settings(
         own_store,
