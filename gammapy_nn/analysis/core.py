@@ -112,12 +112,14 @@ class NNAnalysis(Analysis):
             )
         if datasets.type == "3d":
             needs = {"exposure": "aeff", "background": "bkg", "psf": "psf", "edisp": "edisp"}
-            for name in datasets.map_selection:
+            for name in self._map_selection():
                 if name in needs and needs[name] not in first.available_hdus:
                     raise ValueError(
                         f"datasets.map_selection has {name}, but run {first.obs_id} has no "
                         f"{needs[name]}. Leave it out."
                     )
+        if datasets.background.method is not None:
+            self._create_background_maker()
         if self.config.separation is not None:
             self._create_estimator()
         if self.config.compare is not None:
@@ -296,9 +298,16 @@ class NNAnalysis(Analysis):
     ) -> RegionGeom:
         return RegionGeom.create(region=sky_region(on_region_settings), axes=axes)
 
+    def _map_selection(self) -> list[str]:
+        """The configured maps. Our method does without the background if runs have none."""
+        datasets = self.config.datasets
+        templates = all("bkg" in run.available_hdus for run in self.observations or [])
+        keep_all = templates or datasets.background.method != "nn"
+        return [name for name in datasets.map_selection if keep_all or name != "background"]
+
     def _create_dataset_maker(self) -> Maker:
         if self.config.datasets.type == "3d":
-            return QuickMapDatasetMaker(self.config.datasets.map_selection)
+            return QuickMapDatasetMaker(self._map_selection())
         maker = super()._create_dataset_maker()
         if self.config.datasets.on_region.radius is None:
             # The effective area of a point-like response already holds the cut at RAD_MAX.

@@ -113,8 +113,9 @@ def fit_spectrum(
         dataset = _spectrum(dataset, on_region, containment_correction)
         dataset.models = sky
     dataset.mask_fit = dataset.counts.geom.energy_mask(*fit_range)
-    if not (dataset.mask.data.any() and Fit().run([dataset]).success):
-        raise ValueError("the fit did not converge")
+    with np.errstate(over="ignore"):  # at trial points far from the minimum
+        if not (dataset.mask.data.any() and Fit().run([dataset]).success):
+            raise ValueError("the fit did not converge")
     return kind, sky[source]
 
 

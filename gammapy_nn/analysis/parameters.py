@@ -22,7 +22,7 @@ STOCK_CLASSES = {
     "adaptive_ring": AdaptiveRingBackgroundMaker,
     "reflected": ReflectedRegionsFinder,
 }
-ADDED = {
+ADDED: dict[str, dict[str, Any]] = {
     "nn": {"learn": True, "acceptance_file": None},
     "reflected": {"n_off_regions": None, "region_finder": None, "exclusion_mask": None},
 }

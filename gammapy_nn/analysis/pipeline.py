@@ -61,7 +61,6 @@ def run_workflow(
     models = _read_models(settings)
     analysis.get_observations()
     analysis.check()
-    analysis._create_background_maker()
     report = Report(settings)
     settings.general.cache_dir = settings.general.cache_dir or outputs.folder / CACHE
     outputs.prepare(expand(settings.general.cache_dir))

@@ -40,15 +40,15 @@ def plot_significance_maps(images: dict[str, Map], region: SkyRegion | None = No
     columns = min(len(images), 2 if len(images) == 4 else 3)
     rows = -(-len(images) // columns)
     figure = plt.figure(figsize=(4.6 * columns + 1, 4.1 * rows), layout="constrained")
-    peak = max(np.nan_to_num(image.data, posinf=0).max() for image in images.values())
-    scale = SymLogNorm(5, linscale=2, vmin=-max(peak, 5), vmax=max(peak, 5))
+    peak = max(5, *(np.nan_to_num(image.data, posinf=0).max() for image in images.values()))
+    scale = SymLogNorm(5, linscale=2, vmin=-peak, vmax=peak)
     for i, (title, image) in enumerate(images.items(), 1):
         ax = figure.add_subplot(rows, columns, i, projection=image.geom.wcs)
         image.plot(ax=ax, cmap="RdBu_r", norm=scale)
         ax.set(title=title, facecolor="0.85")
         if region is not None:
             region.to_pixel(image.geom.wcs).plot(ax=ax, edgecolor="black", linewidth=0.8)
-    ticks = [t for t in (-5, -3, 0, 3, 5, 10, 20, 50, 100) if t <= scale.vmax]
+    ticks = [t for t in (-5, -3, 0, 3, 5, 10, 20, 50, 100) if t <= peak]
     figure.colorbar(
         ax.images[0], ax=figure.axes, label="Significance", shrink=0.8, ticks=ticks, format="%g"
     )

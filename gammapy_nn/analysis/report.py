@@ -237,6 +237,6 @@ def _cell(value: Any, spec: str | None) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):
-        spec = spec or (".0f" if 1000 <= abs(value) < 1e9 else ".4g")
+        spec = spec or (".0f" if 1000 <= abs(float(value)) < 1e9 else ".4g")
         return format(value, spec) if np.isfinite(value) else "–"
     return str(value)

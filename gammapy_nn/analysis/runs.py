@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 from gammapy.data import Observation
-from gammapy.datasets import Datasets
+from gammapy.datasets import Datasets, MapDataset
 from gammapy.makers import Maker
 
 from ..utils.files import expand
@@ -62,8 +62,8 @@ def reduce_runs(
     """The datasets, or their ``stack``; a row of diagnostics for each run; the maker as used."""
     general, background = config.general, config.datasets.background
     names = run_names(observations)
-    folder = general.cache_dir and expand(general.cache_dir).absolute()
-    settings = folder and settings_digest(config)
+    folder = expand(general.cache_dir or "").absolute()
+    settings = settings_digest(config) if general.cache_dir else None
     inputs = observation_digests(observations) if settings else [None] * len(names)
     if learns(background.method, background.parameters):
         # What is learnt from all runs enters each of them.
@@ -76,7 +76,8 @@ def reduce_runs(
         else (name, observation, None)
         for name, observation, key in zip(names, observations, inputs, strict=True)
     ]
-    datasets, rows = [], []
+    datasets: list[MapDataset] = []
+    rows = []
     results = ordered_map(
         RunWorker(reduction, maker),
         tasks,
@@ -123,8 +124,8 @@ def _learnt(
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
-    names = list(max(rows, key=len))
-    names += [name for name in dict.fromkeys(k for row in rows for k in row) if name not in names]
+    fullest = max(rows, key=len)
+    names = dict.fromkeys(name for row in (fullest, *rows) for name in row)
     table = Table()
     for name in names:
         known = next(row[name] for row in rows if name in row)

@@ -101,9 +101,19 @@ def test_the_background_is_learnt_and_is_not_the_template(store, learnt):
         counts.fill_events(events.select_row_subset(background & (offset < 1.8 * u.deg)))
         true += counts.data.sum()
     assert abs(dataset.background.data.sum() / true - 1) < 0.04
-    alone = settings(store, datasets={"background": {"parameters": {"learn": False}}})
-    alone["observations"]["obs_ids"] = [1]
-    assert not reduced(alone).background_maker.is_fitted
+
+
+def test_one_run_alone_and_without_a_template(store, learnt):
+    analysis = NNAnalysis(
+        settings(store, datasets={"background": {"parameters": {"learn": False}}})
+    )
+    analysis.observations = [learnt.observations[0].copy(in_memory=True, bkg=None)]
+    analysis.get_datasets()
+    assert not analysis.background_maker.is_fitted
+    assert abs(analysis.runs["background"][0] / learnt.runs["background"][0] - 1) < 0.05
+    analysis.config.datasets.background = {"method": "fov_background"}
+    with pytest.raises(ValueError, match="map_selection has background, but run 1 has no bkg"):
+        analysis.get_datasets()
 
 
 def test_spectra_are_fitted_in_the_safe_energies_alone(store, learnt):
