@@ -3,9 +3,9 @@
     python benchmarks/apply_speed.py FOLDER
 
 Both commands run as processes of one thread, start-up included, with an energy forest of 100 trees
-and three events a leaf, trained on the same events. ctapipe's takes each image's own parameters; ours
-also reconstructs the direction. The files are the simulated pairs in FOLDER (see samples.py), and the
-public CTA prod3 gammas (CTA Consortium). About two minutes of one core.
+and three events a leaf, trained on the same events. ctapipe's takes each image's own parameters;
+ours also reconstructs the direction. The files are the simulated pairs in FOLDER (see samples.py),
+and the public CTA prod3 gammas (CTA Consortium). About two minutes of one core.
 """
 
 import argparse

@@ -1,10 +1,10 @@
 """Energy resolution on the public CTA files (CTA Consortium), in five folds by shower.
 
-On the prod3 gammas the peer is ctapipe's `EnergyRegressor`, with the features and quality cuts of its
-example configuration, and its `StereoMeanCombiner`. It gets 100 unpruned trees in place of the
+On the prod3 gammas the peer is ctapipe's `EnergyRegressor`, with the features and quality cuts of
+its example configuration, and its `StereoMeanCombiner`. It gets 100 unpruned trees in place of the
 example's 10, and every choice of forest and weights is shown. On the plain tables of CTA South the
-peer is a scikit-learn forest for each image, then the mean. All methods are scored on the events that
-are valid for all. About two minutes of one core.
+peer is a scikit-learn forest for each image, then the mean. All methods are scored on the events
+that are valid for all. About two minutes of one core.
 """
 
 import warnings

@@ -2,10 +2,11 @@
 
     python benchmarks/energy_simulator.py FOLDER [NAME ...]
 
-Of each sample in FOLDER (see samples.py), three quarters of the showers train and the rest test. The
-figures are of the relative error above 1 TeV. "Paper's cuts" are two of the three that it evaluates
-with: images above 50 photoelectrons, and the 75% of events in each bin of estimated energy that lie
-closest to their source. Its cut on hadronness is left out. About a minute of one core a sample.
+Of each sample in FOLDER (see samples.py), three quarters of the showers train and the rest test.
+The figures are of the relative error above 1 TeV. "Paper's cuts" are two of the three that it
+evaluates with: images above 50 photoelectrons, and the 75% of events in each bin of estimated
+energy that lie closest to their source. Its cut on hadronness is left out. About a minute of one
+core a sample.
 """
 
 import argparse

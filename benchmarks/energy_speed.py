@@ -3,8 +3,8 @@
     python benchmarks/energy_speed.py FOLDER [--events N]
 
 The events are the paper's 21 features of the simulated pairs in FOLDER (see samples.py), each also
-with its two telescopes exchanged. One thread.
-The default of 100,000 events takes about two minutes, most of it in the peer.
+with its two telescopes exchanged. One thread. The default of 100,000 events takes about two
+minutes, most of it in the peer.
 """
 
 import argparse

@@ -33,7 +33,7 @@ class LookupTable:
         weights: np.ndarray | None = None,
         shape: tuple[int, ...] = SHAPE,
     ) -> Self:
-        """Tabulate ``value`` over ``points`` of shape (n, 2), or (n, 3) with the zenith's cosine."""
+        """Tabulate ``value`` over ``points`` of shape (n, 2), or (n, 3) with cos(zenith)."""
         weights = np.ones(len(value)) if weights is None else weights / weights.mean()
         low, high = np.quantile(points, [0.001, 0.999], axis=0)
         shape = shape[: len(low)]

@@ -35,7 +35,7 @@ def write_report(
     summary: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write ``<name>.ecsv``, ``<name>.png`` and ``summary.json`` to ``folder``; close the figures."""
+    """Write ``<name>.ecsv``, ``<name>.png`` and the summary to ``folder``. Close the figures."""
     folder, tables, figures = expand(folder), tables or {}, figures or {}
     names = [*(f"{name}.ecsv" for name in tables), *(f"{name}.png" for name in figures)]
     for name in (*names, SUMMARY):

@@ -67,6 +67,7 @@ def test_ctapipe_merges_and_streams_dl2(dl2_file, expected, tmp_path):
         merge(dl2_file)
     with EventSource(tmp_path / "merged.h5", max_events=1) as source:
         (event,) = source
+    assert "in_training" not in read_events(tmp_path / "merged.h5").colnames
     assert event.dl2.stereo.energy["NNEnergy"].energy == expected["reco_energy"].quantity[0]
 
 
@@ -162,10 +163,11 @@ FULL_DISK = """
 import os, resource, signal, sys
 from gammapy_nn.reco import apply_to_file, read_model
 model, path, whole = read_model(sys.argv[1]), sys.argv[2], sys.argv[3]
-apply_to_file(model, path, "warm.fits")
+apply_to_file(model, path, "warm.fits")  # fills numba's cache while that can be written
 os.remove("warm.fits")
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-for name, limit in [("out.fits", 20_000), ("out.h5", 20_000), ("out.h5", os.path.getsize(path) + 9000), ("out.h5", os.path.getsize(whole) - 3000)]:
+limits = 20_000, 20_000, os.path.getsize(path) + 9000, os.path.getsize(whole) - 3000
+for name, limit in zip(["out.fits", "out.h5", "out.h5", "out.h5"], limits):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     try:
         apply_to_file(model, path, name, chunk_size=200, overwrite=True)

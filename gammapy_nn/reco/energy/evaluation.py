@@ -143,7 +143,7 @@ class EnergyEvaluation:
         return table
 
     def spillover(self, cutoff: u.Quantity = 1 * u.TeV) -> Table:
-        """Events by estimated energy over events by true energy, if the spectrum ends at ``cutoff``.
+        """Counts by estimated energy over those by true energy, for a spectrum cut at ``cutoff``.
 
         Where there are no true energies, the ``ratio`` is to the nearest bin that has them: above
         ``cutoff`` (default 1 TeV), which must be an edge, that is the last bin below it.

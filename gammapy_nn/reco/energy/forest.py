@@ -152,7 +152,7 @@ class RFEnergyEstimator(EnergyEstimator):
         return held_out, forest.feature_importances_
 
     def _fit_boosted(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-        """As `_fit_forest`. Each fold's booster stops when that fold stops gaining; all are kept."""
+        """As `_fit_forest`. A fold's booster stops when that fold stops gaining. All are kept."""
         gains = []
 
         def grow(train: Rows, held: Rows) -> Trees:

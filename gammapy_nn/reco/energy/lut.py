@@ -145,7 +145,7 @@ class LUTEnergyEstimator(EnergyEstimator):
         images, filling = images[targets.known[images.row]], filling[targets.selected[filling.row]]
         if len(filling.row) < 2 * _MIN_IMAGES:
             raise ValueError(
-                f"The training set has {len(filling.row)} usable images, too few for a look-up table"
+                f"The training set has {len(filling.row)} usable images, too few for a table"
             )
         n_kinds = int(max(images.kind.max(), filling.kind.max())) + 1
         self._stages = _fit_stages(filling, targets, n_kinds)

@@ -64,7 +64,7 @@ class TelescopeAgreement:
     Parameters
     ----------
     events : `~astropy.table.Table`
-        Simulated gamma rays or ON events, with the columns of an estimator's ``predict_telescopes``.
+        Simulated gamma rays or ON events, with the columns of ``predict_telescopes``.
     off : `~astropy.table.Table`, optional
         OFF events to subtract.
     alpha : float, optional

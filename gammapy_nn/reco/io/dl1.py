@@ -57,7 +57,7 @@ def _needs_processing(path: Path) -> bool:
 
 
 class CtapipeSource:
-    """A DL1 or DL2 file. One that lacks image parameters is first processed into a temporary one."""
+    """A DL1 or DL2 file. One without image parameters is first processed into a temporary one."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.path = path

@@ -86,7 +86,7 @@ class EventFile:
     columns : dict, optional
         The file's name for each of ours, such as ``{"true_energy": "mc_energy"}``.
     units : dict, optional
-        Units by our names, such as ``{"true_energy": "GeV"}``, for columns that the file gives none.
+        Units by our names, such as ``{"true_energy": "GeV"}``, for columns that have none.
     key : str, optional
         The table to read, if a FITS or HDF5 file holds several.
 
@@ -142,7 +142,8 @@ class EventFile:
                 "UTF-8"
             ) from error
         except Exception as error:  # each library has its own classes for a damaged file
-            raise ValueError(f"Cannot read {self.path}: {error}") from error
+            cause = "it is damaged" if str(error).startswith("HDF5 error back trace") else error
+            raise ValueError(f"Cannot read {self.path}: {cause}") from error
 
     def read(self, start: int = 0, stop: int | None = None) -> Table:
         """The events ``start`` to ``stop``, counted as in a slice. Default is all."""
@@ -199,7 +200,7 @@ class EventFile:
 
 
 def unique_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The files that ``paths`` name, with wildcards expanded. None may come twice, even as a copy."""
+    """The files that ``paths`` name, wildcards expanded. None may come twice, even as a copy."""
     files: list[Path] = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         matches = [] if expand(path).exists() else sorted(glob.glob(str(expand(path))))

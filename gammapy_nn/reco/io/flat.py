@@ -1,7 +1,7 @@
 """Tables with a row for each event, read a range of rows at a time.
 
-astropy's readers take whole files, so each range is handed to them as a small file in memory. Units,
-masks and times then come out as they would for the whole.
+astropy's readers take whole files, so each range is handed to them as a small file in memory.
+Units, masks and times then come out as they would for the whole.
 """
 
 import io

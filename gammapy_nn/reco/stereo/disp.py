@@ -19,7 +19,7 @@ from ..splits import shower_folds
 from ..trees import Trees
 from .combine import combine
 from .geometry import Geometry, Site, intersect_axes
-from .images import Images, available_parameters
+from .images import Images, available_parameters, has_images
 from .showers import Showers
 
 _N_FOLDS = 4
@@ -156,6 +156,12 @@ class DispReconstructor(Model):
     def showers(self, events: Table) -> Showers:
         """The full reconstruction of ``events``, from which `predict` and the features derive."""
         self._check_fitted()
+        require(events, [])
+        if not has_images(events):
+            raise ValueError(
+                "The model needs the image parameters of a DL1 file, but the events have no column "
+                "'tel_hillas_intensity'"
+            )
         require(events, ["pointing_alt"])
         in_range = self.zenith.contains(Table({"pointing_alt": events["pointing_alt"]}, copy=False))
         images = Images(events, self.parameters, in_range)

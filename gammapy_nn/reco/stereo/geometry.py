@@ -14,7 +14,7 @@ from .images import Images
 #: How much better an image's centre is known across the image than along it, in variance.
 _ANISOTROPY = 16.0
 _HEIGHTS = (500.0, 20_000.0)  # metres above the telescopes, between which a maximum is sought
-#: Where the images show little parallax, the maximum is taken to lie at the usual height. That guess
+#: Where the images show little parallax, the maximum is drawn to the usual height. That guess
 #: counts as much as an image of 100 photoelectrons over this baseline. Both are in metres.
 _USUAL_HEIGHT, _PRIOR_BASELINE = 8500.0, 100.0
 _REFRACTIVITY, _SCALE_HEIGHT = 2.9e-4, 7100.0  # n - 1 at sea level; metres

@@ -1,5 +1,6 @@
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import tables
@@ -82,6 +83,16 @@ def test_truncated(array_file, tmp_path):
     (tmp_path / "cut.h5").write_bytes(array_file.read_bytes()[:100_000])
     with pytest.raises(ValueError, match="Cannot read .*cut.h5.*truncated"):
         read_events(tmp_path / "cut.h5")
+
+
+def test_damage_inside_a_table(array_file, tmp_path):
+    with h5py.File(array_file) as h5:
+        chunk = h5[f"{PARAMETERS}/tel_001"].id.get_chunk_info(0)
+    content = bytearray(array_file.read_bytes())
+    content[chunk.byte_offset + chunk.size // 2] ^= 1
+    (tmp_path / "bad.h5").write_bytes(content)
+    with pytest.raises(ValueError, match="bad.h5: it is damaged$"):
+        read_events(tmp_path / "bad.h5")
 
 
 def test_simtel_file_of_adc_sums(events_data):

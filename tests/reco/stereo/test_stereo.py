@@ -111,5 +111,7 @@ def test_other_zenith_angles_and_instruments(pair_model, pair_events, array_even
     assert not pair_model.stereo.predict(events)["direction_is_valid"].any()
     with pytest.raises(ValueError, match="106 m2, but the model was trained on 236"):
         pair_model.predict(array_events)
+    with pytest.raises(ValueError, match="needs the image parameters of a DL1 file"):
+        pair_model.predict(events[["true_energy"]])
     with pytest.raises(ValueError, match="Only 5 of the 5 training events"):
         DispReconstructor().fit(events)
