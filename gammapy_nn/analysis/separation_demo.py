@@ -18,7 +18,9 @@ def run_separation_demo(out: PathLike, overwrite: bool = False) -> str:
     geom = WcsGeom.create(skydir=(150, -30), width=3.6, binsz=0.06, axes=[axis])
     shell = SkyModel(
         PowerLawSpectralModel(index=2.2, amplitude="1.5e-11 cm-2 s-1 TeV-1"),
-        ShellSpatialModel(lon_0="150.3 deg", lat_0="-29.8 deg", radius="0.35 deg", width="0.12 deg"),
+        ShellSpatialModel(
+            lon_0="150.3 deg", lat_0="-29.8 deg", radius="0.35 deg", width="0.12 deg"
+        ),
     )
     mock = mock_datasets(shell, geom, n_runs=4, livetime=1 * u.h, template=False)
     result = EnsembleSeparationEstimator().run(mock.sample(random_state=0))
@@ -32,5 +34,7 @@ def run_separation_demo(out: PathLike, overwrite: bool = False) -> str:
     lines.append(f"{'counts':12}{'true':>10}{'recovered':>14}")
     for name, truth in (("source", source), ("background", background)):
         part = result.components[name]
-        lines.append(f"{name:12}{truth.data.sum():10.0f}{part.counts:14.0f} +/- {part.counts_err:.0f}")
+        lines.append(
+            f"{name:12}{truth.data.sum():10.0f}{part.counts:14.0f} +/- {part.counts_err:.0f}"
+        )
     return "\n".join([*lines, "", f"Wrote {files[0]} and {files[1]}"])

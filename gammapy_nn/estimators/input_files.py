@@ -48,7 +48,9 @@ def read_regions(path: PathLike) -> list[SkyRegion]:
     except Exception as error:
         raise ValueError(f"Cannot read {path} as a {form.upper()} region file: {error}") from error
     if not regions or not all(isinstance(region, SkyRegion) for region in regions):
-        raise ValueError(f"{path} must hold regions in sky coordinates, such as 'icrs; circle(...)'.")
+        raise ValueError(
+            f"{path} must hold regions in sky coordinates, such as 'icrs; circle(...)'."
+        )
     return regions
 
 

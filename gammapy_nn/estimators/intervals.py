@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from astropy import units as u
 from gammapy.data import EventList
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import MapDataset
 
 from .exclusion import pixel_index
 from .field import Field

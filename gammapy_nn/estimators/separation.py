@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from astropy import units as u
 from gammapy.data import EventList
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import MapDataset
 from gammapy.estimators import Estimator
 from gammapy.maps import Geom
 from gammapy.utils.pbar import progress_bar

@@ -16,7 +16,15 @@ from .linear import Part, Term
 from .model import Model
 from .run import Cube
 from .source import Energies, Source
-from .units import MIN_WIDTH, N_WEIGHTS, has_ring, join_units, new_unit, unit_images, with_faint_parts
+from .units import (
+    MIN_WIDTH,
+    N_WEIGHTS,
+    has_ring,
+    join_units,
+    new_unit,
+    unit_images,
+    with_faint_parts,
+)
 from .weights import Weights
 
 TYPICAL_INDEX = 2.5

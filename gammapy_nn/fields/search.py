@@ -26,7 +26,7 @@ WIDE = 0.25
 """Size above which a unit could be background, in units of the field's radius."""
 
 LUMPY = 8.0
-"""Log of the prior odds against a background with lumps as strong as a source."""
+"""Log of the prior odds against a lump in the background that is the strongest thing there."""
 
 TOUCHING = 0.2
 
@@ -77,7 +77,8 @@ def find_sources(model: Model, fills_field: bool = False) -> Detection:
     if search.n_wide(fit.model) and any(w.prior.loose is not None for w in model.weights):
         stiff = Snapshot(fit)
         loose = prune(search.grow(_released(search.without_wide(fit.model), restart=True)))
-        fit = loose if search.merit(loose) > search.merit(fit) + LUMPY else stiff.restore()
+        odds = 0.0 if loose.model.sources else LUMPY
+        fit = loose if search.merit(loose) > search.merit(fit) + odds else stiff.restore()
     # The test uses the stiffness found with the sources in place: real structure in the
     # background has loosened it by then, and a real source has not.
     state = Snapshot(fit)
@@ -121,7 +122,8 @@ class _Search:
                 host, share = _host(fit.model, candidate)
                 chance = share * n_trials(candidates, self.energies) * math.exp(candidate.log_p)
                 alone = ALPHA if fit.model.sources else SEED_ALPHA
-                if chance < (alone if host is None else 2 * ALPHA if ring else WING_ALPHA):
+                large = ring or candidate.width > self.wide
+                if chance < (alone if host is None else ALPHA if large else WING_ALPHA):
                     trials[ring] = candidate, host
         start, best = Snapshot(fit), None
         for candidate, host in trials.values():

@@ -85,7 +85,12 @@ class NNBackgroundMaker(Maker):
         """The masks that `fit` has drawn, False on sources: one for each field that has any."""
         return [mask.copy() for mask in self._learned.sources] if self._learned else []
 
-    def fit(self, observations: Iterable[Observation], n_jobs: int | None = None, parallel_backend: str | None = None) -> "NNBackgroundMaker":
+    def fit(
+        self,
+        observations: Iterable[Observation],
+        n_jobs: int | None = None,
+        parallel_backend: str | None = None,
+    ) -> "NNBackgroundMaker":
         """Learn the acceptance, and find the sources, in ON or OFF runs of one instrument.
 
         The acceptance is a smooth function of energy, position in the field of view, zenith

@@ -6,8 +6,6 @@ from functools import cached_property
 import numpy as np
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset
-from gammapy.makers import MapDatasetMaker
-from gammapy.makers.utils import make_map_background_irf
 from gammapy.maps import Geom, Map, MapAxis, WcsGeom
 from scipy.spatial import ConvexHull, QhullError
 
@@ -15,6 +13,7 @@ from ..estimators.exclusion import pixel_index
 from ..estimators.field import Field
 from ..estimators.pointing import Pointing
 from ..estimators.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
+from ..utils.irf_gaps import QuickMapDatasetMaker
 
 CORE_SHARE = 0.8
 """The field's radius is the offset that holds this share of the events."""
@@ -111,26 +110,9 @@ class Events:
 
 def project_template(geom: Geom, observation: Observation) -> Map | None:
     """The observation's background response on ``geom``, as gammapy projects it."""
-    bkg = observation.bkg if has_template(observation) else None
-    if bkg is None:
+    if not has_template(observation):
         return None
-    if isinstance(bkg, Map) or _has_gaps(bkg.data):
-        return MapDatasetMaker().make_background(geom, observation)
-    # The maker's search for gaps in energy takes many times longer than the projection.
-    return make_map_background_irf(
-        observation.pointing,
-        observation.observation_time_duration,
-        bkg.pad(1, mode="edge", axis_name="offset") if bkg.has_offset_axis else bkg,
-        geom,
-        observation.tstart,
-        location=observation.observatory_earth_location,
-    )
-
-
-def _has_gaps(rate: np.ndarray) -> bool:
-    good = np.isfinite(rate) & (rate != 0)
-    inner = np.logical_or.accumulate(good) & np.logical_or.accumulate(good[::-1])[::-1]
-    return bool((inner & ~good).any())
+    return QuickMapDatasetMaker().make_background(geom, observation)
 
 
 def has_template(observation: Observation) -> bool:

@@ -143,5 +143,7 @@ def simulate_observations(
         dataset.models = [run.background_model(dataset.name), *Models(models).copy()]
         sampler = MapDatasetEventSampler(np.random.RandomState(rng.integers(2**31)))
         events = sampler.run(dataset, run.real)
+        # The sampler's times are masked, and such a table cannot be sent to a worker.
+        events.table["TIME"] = events.table["TIME"].unmasked
         observations.append(run.delivered.copy(in_memory=True, events=events))
     return observations

@@ -5,6 +5,7 @@ import pytest
 from astropy import units as u
 from gammapy.estimators import FluxPointsEstimator
 from gammapy.modeling.models import Models
+from gammapy.stats import CashCountsStatistic
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn import SeparationResult
@@ -97,12 +98,12 @@ def test_missing_response_is_named(stack):
 
 @pytest.mark.parametrize("n", [0, 3, 40, 1000])
 def test_scaling_is_the_cash_statistic(n):
-    from gammapy.stats import CashCountsStatistic
-
     bins = np.ones(int(n > 0))
     ours, theirs = Scaling(n * bins, bins, 5 * bins, 1.0).estimate(), CashCountsStatistic(n, 5.0)
     if n:
-        assert ours["norm"] == pytest.approx(theirs.n_sig) and ours["ts"] == pytest.approx(theirs.ts)
+        assert ours["norm"] == pytest.approx(theirs.n_sig) and ours["ts"] == pytest.approx(
+            theirs.ts
+        )
         assert ours["norm_errn"] == pytest.approx(theirs.compute_errn(), 1e-4)
     assert ours["norm_errp"] == pytest.approx(theirs.compute_errp(), 1e-4)
     assert ours["norm_ul"] >= 0.9999 * theirs.compute_upper_limit(2)

@@ -12,6 +12,7 @@ from gammapy_nn.simulation import MockCube, MockDatasets
 from tests.sky import GEOM, blob, wobble_events, wobble_runs
 
 
+@pytest.mark.filterwarnings("ignore:Cannot merge meta key")
 def test_one_minute_flare_in_an_event_list():
     events = EventList.from_stack([observation.events for observation in wobble_events()[:2]])
     estimator = Estimator(n_members=1, light_curve=True, time_bin="1 min")
@@ -33,7 +34,9 @@ def test_datasets_give_fluxes(tmp_path):
     points = result.light_curve.flux_points
     expected = factors * blob().spectral_model.integral(*result.flux.energy_range)
     assert result.light_curve.variable
-    assert (abs(points.flux.quantity.ravel() - expected) < 4 * points.flux_err.quantity.ravel()).all()
+    assert (
+        abs(points.flux.quantity.ravel() - expected) < 4 * points.flux_err.quantity.ravel()
+    ).all()
     assert len(points.to_table("flux", "lightcurve")) == 4
     assert "Flux" in result.plot_light_curve().get_ylabel()
 

@@ -45,7 +45,7 @@ def test_round_trip(result, stored):
 
 def test_format_version_1_still_opens():
     result = SeparationResult.read(DATA / "result_v1.fits.gz")
-    assert result.source_counts == pytest.approx(SOURCE_COUNTS, rel=1e-4)
+    assert result.source_counts == pytest.approx(1046.05, rel=1e-4)
     assert result.source.data.sum() == pytest.approx(result.source_counts)
     assert result.flux_points.dnde.data.shape == (2, 1, 1) and len(result.light_curve.table) == 2
 
@@ -92,7 +92,9 @@ def test_command_on_datasets(tmp_path, monkeypatch):
     options = "--flux --light-curve --exclusion on.reg --model m.yaml --plot p.png -o r.fits"
     run = separate("1.fits", "2.fits", *options.split())
     assert run.exit_code == 0, run.output
-    assert {"m.yaml", "p.png", "p-flux.png", "p-light-curve.png"} <= {p.name for p in Path().iterdir()}
+    assert {"m.yaml", "p.png", "p-flux.png", "p-light-curve.png"} <= {
+        p.name for p in Path().iterdir()
+    }
     truth = wobble_runs().source_counts / 2
     assert SeparationResult.read("r.fits").source_counts == pytest.approx(truth, rel=0.2)
 
@@ -103,7 +105,9 @@ def test_command_on_a_map_and_its_errors(tmp_path, monkeypatch):
     (~GEOM.to_image().region_mask([circle(0.5)])).write("mask.fits")
     Path("text.fits").write_text("not FITS")
     Path("typo.reg").write_text("icrs\ncircle(150,-30,0.6)\ncirlce(151,-30,0.6)")
-    assert "source counts" in separate("counts.fits", "--exclusion=mask.fits", "-o", "r.fits").output
+    assert (
+        "source counts" in separate("counts.fits", "--exclusion=mask.fits", "-o", "r.fits").output
+    )
     for arguments, message in (
         ("counts.fits -o r.fits", "--overwrite"),
         ("counts.fits -o counts.fits --overwrite", "named twice"),
@@ -119,6 +123,10 @@ def test_command_on_a_map_and_its_errors(tmp_path, monkeypatch):
 def test_demo(tmp_path):
     run = CliRunner().invoke(cli, ["demo", "--out", str(tmp_path)])
     assert run.exit_code == 0, run.output
-    _, truth, found, _, error = next(x for x in run.output.splitlines() if x.startswith("source")).split()
+    _, truth, found, _, error = next(
+        x for x in run.output.splitlines() if x.startswith("source")
+    ).split()
     assert abs(float(found) - float(truth)) < 3 * float(error) < 0.3 * float(truth)
-    assert (tmp_path / "result.png").exists() and SeparationResult.read(tmp_path / "result.fits").accepted
+    assert (tmp_path / "result.png").exists() and SeparationResult.read(
+        tmp_path / "result.fits"
+    ).accepted

@@ -65,7 +65,9 @@ def test_empty_fields_read_no_source():
 @pytest.mark.parametrize(
     "geom",
     [
-        WcsGeom.create(skydir=TARGET.galactic, frame="galactic", width=(4, 2), binsz=0.1, axes=[AXIS]),
+        WcsGeom.create(
+            skydir=TARGET.galactic, frame="galactic", width=(4, 2), binsz=0.1, axes=[AXIS]
+        ),
         WcsGeom.create(skydir=TARGET, width=3, binsz=0.1, proj="TAN", axes=[AXIS.squash()]),
         WcsGeom.create(skydir=TARGET, width=3, binsz=0.1),
         HpxGeom.create(nside=512, region="DISK(150,-30,1.6)", axes=[AXIS]),
@@ -78,7 +80,9 @@ def test_geometries(geom, tmp_path):
     assert result.source.geom == geom
     assert result.sources[0].position.separation(TARGET) < 0.03 * u.deg
     result.write(tmp_path / "result.fits")
-    np.testing.assert_allclose(Map.read(tmp_path / "result.fits", "SOURCE").data, result.source.data)
+    np.testing.assert_allclose(
+        Map.read(tmp_path / "result.fits", "SOURCE").data, result.source.data
+    )
 
 
 def test_only_masked_bins_count_and_the_caller_is_left_alone():
@@ -176,7 +180,9 @@ def test_paper_recipe():
     mean = np.average(images, 0, weights)
     spread = np.average(np.abs(images - mean), 0, weights)
     source = result.components["source"]
-    np.testing.assert_allclose([source.image.data, source.image_err.data], [mean, spread], 1e-3, 1e-3)
+    np.testing.assert_allclose(
+        [source.image.data, source.image_err.data], [mean, spread], 1e-3, 1e-3
+    )
 
 
 def counts_map(value):

@@ -50,7 +50,9 @@ def crab(hess):
     """The four Crab runs, and their datasets with counts and templates."""
     observations = hess.get_observations([23523, 23526, 23559, 23592])
     axis = MapAxis.from_energy_bounds(10**-0.5, 10**1.5, 8, unit="TeV")
-    geom = WcsGeom.create(skydir=SkyCoord(83.633, 22.0145, unit="deg"), width=4, binsz=0.04, axes=[axis])
+    geom = WcsGeom.create(
+        skydir=SkyCoord(83.633, 22.0145, unit="deg"), width=4, binsz=0.04, axes=[axis]
+    )
     safe = SafeMaskMaker(["aeff-default", "offset-max"], offset_max="2 deg")
     maker = MapDatasetMaker(["counts", "background"], background_interp_missing_data=False)
     empty = MapDataset.create(geom, binsz_irf=4)

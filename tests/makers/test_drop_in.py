@@ -59,7 +59,9 @@ def test_model_is_neutral_and_a_second_run_changes_nothing(reduced, runs, fitted
     assert dataset.background_model is not old and len(dataset.models) == 2
     dataset.background_model.spectral_model.norm.value = 3
     for again in (dataset, dataset.copy(name="copy")):
-        np.testing.assert_allclose(fitted.run(again, runs[0]).npred_background().data, first.data, 1e-5)
+        np.testing.assert_allclose(
+            fitted.run(again, runs[0]).npred_background().data, first.data, 1e-5
+        )
 
 
 def test_only_frozen_models_are_known_signal(reduced, runs):
@@ -162,7 +164,9 @@ def test_on_off_dataset_loses_its_off_counts(reduced, runs):
 @settings(max_examples=10)
 @given(st.floats(-2.5, 2), st.integers(1, 4), st.integers(3, 25), st.integers(0, 99))
 def test_background_is_positive_and_conserves_counts(level, n_planes, npix, seed):
-    geom = WcsGeom.create((npix, npix + 2), 0.1, skydir=TARGET, axes=[GEOM.axes[0].slice(slice(n_planes))])
+    geom = WcsGeom.create(
+        (npix, npix + 2), 0.1, skydir=TARGET, axes=[GEOM.axes[0].slice(slice(n_planes))]
+    )
     counts = np.random.default_rng(seed).poisson(10**level, geom.data_shape) + 0.0
     counts[0, 0, 0] += 1
     dataset = NNBackgroundMaker([]).run(MapDataset(counts=Map.from_geom(geom, data=counts)))

@@ -63,7 +63,9 @@ def test_spectrum_where_no_reflected_region_fits(hess):
     axis = MapAxis.from_energy_bounds(0.1, 40, 14, unit="TeV")
     empty = SpectrumDataset.create(RegionGeom.create(circle(0.3, centre), axes=[axis]))
     dataset = SpectrumDatasetMaker(["counts", "exposure"]).run(empty, observation)
-    ours = SafeMaskMaker().run(NNBackgroundMaker(circle(0.5, centre)).run(dataset, observation), observation)
+    ours = SafeMaskMaker().run(
+        NNBackgroundMaker(circle(0.5, centre)).run(dataset, observation), observation
+    )
     info = ours.info_dict()
     assert 10 < info["excess"] < 100 and info["alpha"] < 0.3
     assert (ours.background.data > 0).all()
@@ -88,9 +90,14 @@ def test_magic_has_no_template_and_an_energy_dependent_cut(gammapy_data, hess):
 
 def test_cta_galactic_centre(gammapy_data):
     observation = DataStore.from_dir(gammapy_data / "cta-1dc/index/gps").obs(110380)
-    centre, axis = SkyCoord(0, 0, unit="deg", frame="galactic"), MapAxis.from_energy_bounds("0.1 TeV", "10 TeV", 4)
+    centre, axis = (
+        SkyCoord(0, 0, unit="deg", frame="galactic"),
+        MapAxis.from_energy_bounds("0.1 TeV", "10 TeV", 4),
+    )
     geom = WcsGeom.create(skydir=centre, frame="galactic", width=(5, 4), binsz=0.1, axes=[axis])
-    dataset = MapDatasetMaker(["counts", "background"]).run(MapDataset.create(geom, binsz_irf=4), observation)
+    dataset = MapDatasetMaker(["counts", "background"]).run(
+        MapDataset.create(geom, binsz_irf=4), observation
+    )
     events, truth = observation.events, dataset.counts * 0
     truth.fill_events(events.select_row_subset(events.table["MC_ID"] == 1))
     stock = FoVBackgroundMaker().run(dataset.copy()).npred_background()

@@ -15,7 +15,9 @@ from tests.sky import AXIS, GEOM, TARGET, blob, circle, total, wobble_runs
 
 
 def spectrum(region, observation):
-    empty = SpectrumDataset.create(RegionGeom.create(region, axes=[AXIS]), name=str(observation.obs_id))
+    empty = SpectrumDataset.create(
+        RegionGeom.create(region, axes=[AXIS]), name=str(observation.obs_id)
+    )
     return SpectrumDatasetMaker(["counts", "exposure", "edisp"]).run(empty, observation)
 
 
@@ -32,7 +34,9 @@ def test_error_map_is_the_scatter_of_the_background():
 def test_modes_widen_the_error_of_a_wide_source_and_survive_yaml(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, maker = blob(2e-11, sigma=0.35), NNBackgroundMaker(circle(1.0))
-    stack = Datasets([maker.run(d) for d in wobble_runs().with_sky(model).sample()]).stack_reduce("s")
+    stack = Datasets([maker.run(d) for d in wobble_runs().with_sky(model).sample()]).stack_reduce(
+        "s"
+    )
     modes = maker.background_models(stack, n_modes=4)
     modes.write("modes.yaml")
     model.freeze()
@@ -96,4 +100,4 @@ def test_errors_need_a_background(reduced):
     dataset.background = None
     with pytest.raises(ValueError, match="Call run first"):
         NNBackgroundMaker().background_error(dataset)
-    assert GEOM == NNBackgroundMaker().run(dataset).background.geom
+    assert NNBackgroundMaker().run(dataset).background.geom == GEOM
