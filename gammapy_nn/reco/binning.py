@@ -25,7 +25,7 @@ def bin_index(data: ArrayLike, edges: ArrayLike) -> np.ndarray:
     """The bin of each value, or -1 outside the edges and for NaN. The last bin is closed."""
     bounds = u.Quantity(edges, dtype=float)
     if bounds.ndim != 1 or len(bounds) < 2 or not np.all(np.diff(bounds.value) > 0):
-        raise ValueError(f"Bin edges must be two or more increasing values, not {edges}")
+        raise ValueError(f"Bin edges must be two or more increasing values, not {bounds}")
     numbers = u.Quantity(data, dtype=float).to_value(bounds.unit)
     index = np.searchsorted(bounds.value[1:-1], numbers, side="right")
     return np.where((numbers >= bounds.value[0]) & (numbers <= bounds.value[-1]), index, -1)

@@ -114,4 +114,5 @@ def fit_error(rows: Rows, seed: int, n_jobs: int | None) -> Trees:
         min_data_in_leaf=max(30, len(rows) // 200),
     )
     ratio = size / np.exp(shape.predict(rows.x, n_jobs))
-    return shape.shifted(np.log(max(weighted_quantile(ratio, ONE_SIGMA, rows.weight), 1e-9)))
+    scale = float(weighted_quantile(ratio, ONE_SIGMA, rows.weight))
+    return shape.shifted(np.log(max(scale, 1e-9)))

@@ -155,7 +155,7 @@ class LUTEnergyEstimator(EnergyEstimator):
             stages = _fit_stages(filling[targets.fold[filling.row] != fold], targets, n_kinds)
             held = targets.fold[images.row] == fold
             estimates[:, held] = _look_up(stages, images[held])
-        x, rows = _average(images, *estimates, len(gammas))
+        x, rows = _average(images, estimates, len(gammas))
         residual = relative_residual(targets.log_energy[rows], x[:, 0])
         errors = Rows(x, residual, targets.weight[rows], targets.fold[rows])
         self._error = fit_error(errors, seed, self.n_jobs)
@@ -189,7 +189,7 @@ class LUTEnergyEstimator(EnergyEstimator):
 
     def _estimate(self, events: Table, showers: Showers | None) -> tuple[np.ndarray, ...]:
         images = self._images(events, showers)
-        x, valid = _average(images, *_look_up(self._stages, images), len(events))
+        x, valid = _average(images, _look_up(self._stages, images), len(events))
         return x[:, 0], np.exp(self._error.predict(x, self.n_jobs)), valid
 
     def _image_energies(self, showers: Showers) -> np.ndarray:
@@ -236,10 +236,9 @@ def _look_up(stages: list[_TwoStages], images: _Inputs) -> np.ndarray:
     return estimates
 
 
-def _average(
-    images: _Inputs, log_energy: np.ndarray, spread: np.ndarray, n_rows: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _average(images: _Inputs, estimates: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """For each row that has images: the mean, its formal error and the scatter. And those rows."""
+    log_energy, spread = estimates
     weights = spread**-2
     total, first, second = (
         np.bincount(images.row, weights * log_energy**power, n_rows) for power in range(3)

@@ -39,7 +39,7 @@ def migration(table: Table, edges: u.Quantity, ax: Axes | None, **kwargs: Any) -
 def resolution(table: Table, ax: Axes | None, label: str = "", **kwargs: Any) -> Axes:
     """Gaussian width, standard deviation and bias, in one colour."""
     ax = get_axes(ax)
-    curves = (
+    curves: tuple[tuple[str, str | None, str, dict[str, Any]], ...] = (
         ("resolution", "resolution_err", "Gaussian width", {}),
         ("std", None, "standard deviation", {"marker": "s", "fillstyle": "none"}),
         ("bias", "bias_err", "bias", {"marker": "x", "alpha": 0.6}),

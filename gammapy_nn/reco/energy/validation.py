@@ -173,7 +173,7 @@ class FeatureComparison:
         factor = np.append(np.nan_to_num(ratio(wanted, present)), 0)
         self._simulated.weights = self._simulated.weights * factor[own]
 
-    def _columns(self, feature: str) -> dict[str, tuple[np.ndarray, ...]]:
+    def _columns(self, feature: str) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each sample: the finite values of ``feature``, their energy bins and weights."""
         unit, columns = unit_of(self._simulated.parts[0][0], feature), {}
         for name, sample in (("simulated", self._simulated), ("excess", self._excess)):
