@@ -45,7 +45,7 @@ def detect(folder):
 
 
 def predictions(model, folder, particle):
-    """For each fault, the events that are valid under all faults, so that only the images differ."""
+    """For each fault, the events that are valid under all faults: only the images differ."""
     tables = {}
     for fault in FAULTS:
         path = observed(folder, particle, fault)

@@ -1,35 +1,41 @@
-"""The noise and the array layout that a network was trained on, to warn of other ones."""
+"""The noise, the dead pixels and the array layout of a network's training, to warn of others."""
 
 import numpy as np
 from scipy.spatial.distance import pdist
 
 from .cleaning import PHOTOELECTRON_SPREAD, Cleaned
+from .settings import Augmentation
 
 #: The least and greatest training value of each quantity.
 Coverage = dict[str, list[float]]
 MARGIN = 1.2  # a factor
+HARMLESS_DEAD = 0.02  # this many more dead pixels than in training change little
 _WORDS = {
     "noise": "pixel noise in p.e.",
+    "dead": "share of pixels that are NaN or 0",
     "n_images": "number of images",
     "baseline": "distance in m between the nearest two telescopes",
 }
 
 
 def _measure(cleaned: Cleaned) -> dict[str, np.ndarray]:
-    noise = np.zeros(len(cleaned.moments))
+    noise, dead = np.zeros((2, len(cleaned.moments)))
     for part in cleaned.parts:
         noise[part.places] = part.noise
+        dead[part.places] = (part.dead | (part.charge == 0))[:, :-1].mean(axis=1)
     count = np.bincount(cleaned.event)
     events = np.split(cleaned.images.images["place"][cleaned.used], np.cumsum(count)[:-1])
     baseline = [pdist(np.column_stack([z.real, z.imag])).min() for z in events if len(z) > 1]
-    return {"noise": noise[cleaned.used], "n_images": count, "baseline": np.array(baseline)}
+    per_image = {"noise": noise[cleaned.used], "dead": dead[cleaned.used]}
+    return per_image | {"n_images": count, "baseline": np.array(baseline)}
 
 
-def record_coverage(cleaned: Cleaned, night_sky: float) -> Coverage:
-    """The ranges in some training events, to which training adds up to ``night_sky``."""
+def record_coverage(cleaned: Cleaned, faults: Augmentation) -> Coverage:
+    """The ranges in some training events, widened by the ``faults`` that training adds."""
     found = {k: [float(x.min()), float(x.max())] for k, x in _measure(cleaned).items() if len(x)}
-    added = night_sky * (1 + PHOTOELECTRON_SPREAD**2)
+    added = faults.night_sky * (1 + PHOTOELECTRON_SPREAD**2)
     found["noise"][1] = float(np.sqrt(found["noise"][1] ** 2 + added))
+    found["dead"] = [0.0, found["dead"][1] + faults.dead_fraction + HARMLESS_DEAD]
     return found
 
 

@@ -201,7 +201,7 @@ class ImageReconstructor(Model):
         self.outputs, self.cameras, self._shapes = outputs, cameras, shapes
         some = np.unique(np.linspace(0, len(data.images) - 1, CHUNK_SIZE, dtype=int))
         self._coverage = record_coverage(
-            clean(data.images.take(some), settings.selection), settings.augmentation.night_sky
+            clean(data.images.take(some), settings.selection), settings.augmentation
         )
         self._announced = set()
         self._record_training()

@@ -8,7 +8,17 @@ from gammapy_nn.reco import EventFile
 from gammapy_nn.reco.images import ImageReconstructor, image_table
 from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 
-REAL_CAMERAS = "DigiCam FACT FlashCam HESS-I HESS-II LSTCam MAGICCam NectarCam VERITAS".split()
+REAL_CAMERAS = [
+    "DigiCam",
+    "FACT",
+    "FlashCam",
+    "HESS-I",
+    "HESS-II",
+    "LSTCam",
+    "MAGICCam",
+    "NectarCam",
+    "VERITAS",
+]
 
 
 def _hexagonal_camera(rings=8, spacing=0.04, angle=0.0, name="Toy"):

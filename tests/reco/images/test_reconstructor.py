@@ -147,7 +147,7 @@ def test_images_with_their_pedestal_are_invalid(network, gammas, caplog):
     assert "Is the pedestal subtracted" in caplog.text
 
 
-def test_other_noise_and_layout_give_a_warning(network, gammas, tmp_path, caplog):
+def test_other_noise_layout_and_dead_pixels_give_a_warning(network, gammas, tmp_path, caplog):
     network.write(tmp_path / "model")
     model, noisy = read_model(tmp_path / "model"), gammas[:20].copy()
     model.predict(noisy)
@@ -156,7 +156,10 @@ def test_other_noise_and_layout_give_a_warning(network, gammas, tmp_path, caplog
     model.predict(noisy)
     assert "pixel noise" in caplog.text and "nearest two" not in caplog.text
     model.predict(rebuilt(gammas[:20], move=lambda xyz: xyz / 3))
-    assert "nearest two telescopes" in caplog.text
+    assert "nearest two telescopes" in caplog.text and "NaN or 0" not in caplog.text
+    noisy["tel_image"][..., ::7] *= 0
+    model.predict(noisy)
+    assert "NaN or 0" in caplog.text
 
 
 def test_one_network_takes_a_mix_of_cameras(gammas, network):
