@@ -1,5 +1,6 @@
 """One reconstruction chain's view of a point source: counts, maps, position and spectra."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -34,6 +35,8 @@ from ..makers import NNBackgroundMaker
 from .backgrounds import make_maker
 from .masks import mask_on
 from .measure import fit_spectrum, power_law, region_statistics
+
+log = logging.getLogger(__name__)
 
 METHODS = ("multiple-off", "ring", "nn")
 SHAPES = ("power-law", "log-parabola")
@@ -98,7 +101,12 @@ class Chain:
 
     @cached_property
     def _learned(self) -> NNBackgroundMaker:
-        return NNBackgroundMaker(self.exclusion).fit(self.runs)
+        maker = NNBackgroundMaker(self.exclusion)
+        try:
+            return maker.fit(self.runs)
+        except ValueError as cause:  # the other methods still have something to say
+            log.warning("No acceptance is learned over the runs: %s", cause)
+            return maker
 
     @cached_property
     def _reflected(self) -> list[SpectrumDatasetOnOff]:
@@ -153,13 +161,16 @@ class Chain:
         return spectra
 
     def statistics(self, method: str) -> dict[str, float]:
-        """ON counts, background, excess, Li & Ma significance and S/B, by one of `METHODS`."""
+        """ON counts, background, excess, Li & Ma significance and S/B, by one of `METHODS`.
+
+        NaN if the method fails on a run: the sums would not be those of the other rows.
+        """
         if method == "multiple-off":
             spectra = self._reflected
         else:
             spectra = self._ring() if method == "ring" else self._with_background(self._learned)
-        total = stack(spectra)
-        row = {} if total is None else region_statistics(total)
+        complete = all(spectrum.mask_safe.data.any() for spectrum in spectra)
+        row = region_statistics(stack(spectra)) if complete else {}
         n_on, background = row.get("counts", np.nan), row.get("background", np.nan)
         return {
             "n_on": n_on,
@@ -180,7 +191,8 @@ class Chain:
 
     @cached_property
     def _image(self) -> MapDataset:
-        total = stack([ours for _, ours in self._cubes])
+        cubes = [ours if ours.mask_safe.data.any() else stock for stock, ours in self._cubes]
+        total = stack(cubes)
         if total is None:
             raise ValueError("No run has enough events for a background map")
         maps = {name: getattr(total, name) for name in ("counts", "background", "mask_safe")}

@@ -6,7 +6,7 @@ from gammapy.stats import WStatCountsStatistic
 from numpy.testing import assert_allclose
 
 from gammapy_nn.analysis.chains import compare_chains
-from gammapy_nn.dl3 import Cuts, make_irfs, split_runs, write_data_store
+from gammapy_nn.dl3 import Cuts, IRFs, make_irfs, split_runs, write_data_store
 from tests.dl3 import toy
 
 RANGE = [10**-0.4, 10] * u.TeV
@@ -19,6 +19,7 @@ def chains(tmp_path_factory):
     protons = toy.monte_carlo(20_000, obs_id=2, hadrons=True, cone=2.5)
     folder = tmp_path_factory.mktemp("dl3")
     irfs = make_irfs(sharp, Cuts.optimize(sharp), protons, hadron_scale=0.1)
+    irfs[0].write(folder / "irfs.fits")
     write_data_store(folder, split_runs(toy.observe(hadron_scale=0.1)), irfs)
     irfs = make_irfs(blurred, Cuts.optimize(blurred), point_like=True)
     runs = split_runs(toy.observe(blur=0.1, hadron_scale=0.1))
@@ -85,6 +86,14 @@ def test_write(comparison, tmp_path):
     assert "alpha_n_off" in str(comparison)
     with pytest.raises(FileExistsError):
         comparison.write(tmp_path)
+
+
+def test_a_field_with_no_background_still_gives_a_spectrum(chains):
+    irfs = IRFs.read(chains["sharp"] / "irfs.fits")
+    runs = [run.to_observation(irfs) for run in split_runs(toy.observe(1, hadron_scale=1e-5))]
+    found = compare_chains({"clean": runs}, toy.TARGET, energy_range=[1, 4] * u.TeV)
+    assert found.statistics["n_on"][0] > 50 and np.isnan(found.statistics["n_on"][2])
+    assert found.spectra["index"][0] == pytest.approx(2.6, abs=0.5)
 
 
 def test_bad_input(chains):
