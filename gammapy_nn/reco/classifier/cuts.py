@@ -92,7 +92,7 @@ def checked_rule(
         raise ValueError(f"min_hadrons must be at least 1, not {min_hadrons}")
     shares = per_bin(gamma_efficiency, binning, "gamma_efficiency")
     if np.any((shares < 0) | (shares > 1)):
-        raise ValueError(f"gamma_efficiency is a fraction from 0 to 1, not {gamma_efficiency}")
+        raise ValueError(f"gamma_efficiency is a fraction from 0 to 1, not {gamma_efficiency!s}")
     return shares
 
 

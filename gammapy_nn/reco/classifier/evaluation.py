@@ -174,7 +174,7 @@ class ClassifierEvaluation:
         ):
             factors = per_bin(scale, self.binning, name)
             if not np.all(np.isfinite(factors) & (factors > 0)):
-                raise ValueError(f"{name} must be finite and positive, not {scale}")
+                raise ValueError(f"{name} must be finite and positive, not {scale!s}")
             counts.append(
                 np.where(self.table["is_valid"], factors * x.total * x.efficiency, np.nan)
             )

@@ -97,7 +97,7 @@ def plot_bins(
 def plot_rocs(evaluation: "ClassifierEvaluation", ax: Axes | None) -> Axes:
     """See `ClassifierEvaluation.plot_roc`."""
     ax, table = get_axes(ax), evaluation.table
-    filled = np.flatnonzero(np.isfinite(table["auc"]))
+    filled = np.flatnonzero(np.isfinite(table["auc"])).tolist()
     colors = plt.get_cmap("viridis")
     for row in filled:
         color = colors(row / max(len(table) - 1, 1))

@@ -116,7 +116,7 @@ class ROC:
 def _shares(efficiency: ArrayLike) -> np.ndarray:
     shares = np.atleast_1d(np.asarray(efficiency, dtype=float))
     if not np.all((shares >= 0) & (shares <= 1)):
-        raise ValueError(f"An efficiency is a fraction between 0 and 1, not {efficiency}")
+        raise ValueError(f"An efficiency is a fraction between 0 and 1, not {efficiency!s}")
     return shares
 
 

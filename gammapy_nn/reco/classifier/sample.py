@@ -23,7 +23,7 @@ class Sample:
         shower: ArrayLike | None = None,
     ) -> "Sample":
         """A checked sample, of the events whose score is neither NaN nor masked."""
-        values = np.ma.filled(np.ma.asarray(score, dtype=float), np.nan)
+        values: np.ndarray = np.ma.filled(np.ma.asarray(score, dtype=float), np.nan)
         if values.ndim != 1:
             raise ValueError(f"The {name}' scores must be one number an event")
         weights = np.ones(len(values))

@@ -52,7 +52,7 @@ def _candidates(sample: Sample, is_gamma: np.ndarray, settings: CutSettings) -> 
     shares = 1 - (1 - settings.gamma_efficiency) * np.linspace(0, 1, N_STEPS) ** 1.5
     tight = cuts_keeping(sample[is_gamma], shares)
     below = sample[sample.score < tight[0]]
-    loose = cuts_keeping(below, np.geomspace(0.01, 0.7, N_LOOSE)) if len(below) else []
+    loose = cuts_keeping(below, np.geomspace(0.01, 0.7, N_LOOSE)) if len(below) else tight
     return np.unique(np.concatenate([[-np.inf], loose, tight]))
 
 

@@ -48,7 +48,7 @@ def hit_features(
             *(bounds, layout.xyz[pmt], layout.tank[pmt], charge, time, tank_xyz, tank_pmts, reach),
             *(np.array(calibration.front), np.array(calibration.charge_spread)),
         )
-    valid = np.isfinite(out).all(axis=1)
+    valid = np.asarray(np.isfinite(out).all(axis=1))
     found = dict(zip(OUTPUTS, out[valid].T, strict=True))
     north, west, up, x, y = (found.pop(name) for name in OUTPUTS[:5])
     altitude = np.degrees(np.arcsin(up)) * u.deg
