@@ -2,7 +2,7 @@
 
     python benchmarks/dl3_closure.py FOLDER [--seed N] [--chains NAME ...]
 
-The showers are those of the events demo, and more protons of high energy: 2 GB with their images,
+The showers are the events demo's at twice its reuse, and more protons of high energy: 2 GB,
 kept in FOLDER for the next call. The image network is that of ``images_networks.py``, which is
 trained first unless FOLDER (or ``--network``) has it.
 """
@@ -56,10 +56,10 @@ def main():
     folder = args.folder / f"seed_{args.seed}"
     samples = {name: folder / "simulation" / f"{name}.h5" for name in SAMPLES}
     if not all(path.exists() for path in samples.values()):
-        simulate_samples(folder / "simulation", images=True, seed=args.seed, n_jobs=args.jobs)
+        simulate_samples(folder / "simulation", 10, images=True, seed=args.seed, n_jobs=args.jobs)
     samples["irf_protons_high"] = high = folder / "simulation" / "irf_protons_high.h5"
     if not high.exists():
-        protons = Primaries(**SAMPLES["irf_protons"][1] | {"energy_min": "15 TeV"})
+        protons = Primaries(**SAMPLES["irf_protons"][1] | {"energy_min": "15 TeV"}, reuse=20)
         simulate_telescopes(high, protons, 600, obs_id=1100, random_state=args.seed)
     for chain in args.chains:
         out = folder / chain

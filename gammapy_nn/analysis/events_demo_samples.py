@@ -13,7 +13,7 @@ WOBBLE = "0.5 deg"
 
 _GAMMAS = {"energy_min": "180 GeV", "energy_max": "60 TeV", "index": 1.6, "max_impact": "450 m"}
 _PROTONS = {"particle": "proton", "energy_min": "400 GeV", "energy_max": "150 TeV", "index": 1.5}
-_PROTONS |= {"view_cone": "2.5 deg", "max_impact": "400 m", "reuse": 20}
+_PROTONS |= {"view_cone": "2.5 deg", "max_impact": "400 m"}
 #: For each file: its showers, and what is thrown. Each has a run id, and so showers, of its own.
 SAMPLES: dict[str, tuple[int, dict[str, Any]]] = {
     "irf_gammas_inner": (3000, _GAMMAS | {"view_cone": "1 deg"}),
@@ -29,11 +29,12 @@ _FIRST_ID = 1001
 _MOST_JOBS = 4
 
 
-def _simulate(folder: Path, images: bool, seed: int, name: str) -> Path:
+def _simulate(folder: Path, reuse: int, images: bool, seed: int, name: str) -> Path:
     (n_showers, thrown), path = SAMPLES[name], folder / f"{name}.h5"
     obs_id = _FIRST_ID + list(SAMPLES).index(name)
+    primaries = Primaries(**thrown, reuse=2 * reuse if "particle" in thrown else reuse)
     simulate_telescopes(
-        *(path, Primaries(**thrown), n_showers, ARRAY, images),
+        *(path, primaries, n_showers, ARRAY, images),
         obs_id=obs_id,
         random_state=seed,
         overwrite=True,
@@ -42,13 +43,13 @@ def _simulate(folder: Path, images: bool, seed: int, name: str) -> Path:
 
 
 def simulate_samples(
-    folder: Path, images: bool = False, seed: int = 0, n_jobs: int | None = None
+    folder: Path, reuse: int = 5, images: bool = False, seed: int = 0, n_jobs: int | None = None
 ) -> dict[str, Path]:
-    """Write the DL1 files of `SAMPLES`.
+    """Write the DL1 files of `SAMPLES`. Gamma rays are used ``reuse`` times, protons twice that.
 
     The files do not depend on ``n_jobs``, which defaults to the cores, up to four.
     """
-    simulate = partial(_simulate, folder, images, seed)
+    simulate = partial(_simulate, folder, reuse, images, seed)
     names = list(SAMPLES)
     last = simulate(names[-1])  # first and alone, so that the simulator is compiled once
     n_jobs = n_jobs or min(os.cpu_count() or 1, _MOST_JOBS)
