@@ -76,6 +76,9 @@ class Geometry:
     source : array of complex
         Each event's direction, in the plane of its pointing.
     site : `Site`
+    pull : bool, optional
+        Draw a poorly measured height towards that of gamma rays. It steadies their energy, but
+        hides what is odd about hadrons. Default is True.
 
     Attributes
     ----------
@@ -87,7 +90,7 @@ class Geometry:
         For each image, metres from its telescope to the axis.
     """
 
-    def __init__(self, images: Images, source: np.ndarray, site: Site) -> None:
+    def __init__(self, images: Images, source: np.ndarray, site: Site, pull: bool = True) -> None:
         self.images, self.site = images, site
         reach = np.maximum(np.abs(source) / 0.2, 1)  # near-parallel axes can meet anywhere
         alt, self.az = frames.alt_az(frames.from_plane(images.frame, source / reach))
@@ -96,7 +99,7 @@ class Geometry:
         self.direction = frame[:, 0]
         angle = frames.to_plane(frame[images.event], images.ray)
         depth, x, y = frames.to_local(frame[images.event], images.position).T
-        core, self.distance = self._fit(angle, x + 1j * y - depth * angle)
+        core, self.distance = self._fit(angle, x + 1j * y - depth * angle, pull)
         self.impact = np.abs(core[images.event] - x - 1j * y)
         point = core.real[:, None] * frame[:, 1] + core.imag[:, None] * frame[:, 2]
         self.core = point - point[:, 2:] / self.direction[:, 2:] * self.direction
@@ -104,7 +107,7 @@ class Geometry:
             point[:, 2] + self.distance * self.direction[:, 2], *_HEIGHTS
         )
 
-    def _fit(self, angle: np.ndarray, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _fit(self, angle: np.ndarray, place: np.ndarray, pull: bool) -> tuple[np.ndarray, ...]:
         images = self.images
         weights = np.sqrt(images["size"])
         along = np.exp(2j * np.angle(angle))
@@ -115,14 +118,15 @@ class Geometry:
             return trace * z + twist * z.conj()
 
         def centre(z: np.ndarray) -> np.ndarray:
-            pull = images.mean(weigh(z), weights)
-            return (trace * pull - mean_twist * pull.conj()) / (trace**2 - np.abs(mean_twist) ** 2)
+            mean = images.mean(weigh(z), weights)
+            return (trace * mean - mean_twist * mean.conj()) / (trace**2 - np.abs(mean_twist) ** 2)
 
         mean_angle, mean_place = centre(angle), centre(place)
         baseline = place - mean_place[images.event]
         lever = weigh(baseline).conj()
         parallax = -images.mean((lever * (angle - mean_angle[images.event])).real, weights)
-        cos_zenith, prior = self.direction[:, 2], 10 * _PRIOR_BASELINE**2 / images.sum(weights)
+        cos_zenith = self.direction[:, 2]
+        prior = 10 * _PRIOR_BASELINE**2 / images.sum(weights) if pull else 1e-9
         inverse = (parallax + prior * cos_zenith / _USUAL_HEIGHT) / (
             images.mean((lever * baseline).real, weights) + prior
         )

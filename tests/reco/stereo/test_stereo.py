@@ -71,6 +71,15 @@ def test_light_pool_and_geomagnetic_angle():
     assert_allclose(geometry.cherenkov_radius, 8000 / np.sin(np.pi / 3) * 0.0120, rtol=0.03)
 
 
+def test_only_faint_showers_are_drawn_to_the_usual_height():
+    event, _ = ideal_event(70, 0, [0.0, 30.0], 14_000)
+    event["tel_hillas_intensity"] /= 100
+    images = Images(event)
+    drawn, free = (Geometry(images, intersect_axes(images), Site(), p).h_max for p in (True, False))
+    assert_allclose(free, 14_000, rtol=1e-3)
+    assert 8500 < drawn < 13_800
+
+
 def test_a_nan_width_drops_the_image_and_then_the_event():
     event, _ = ideal_event(70, 0, [0.0, 30.0], 8000)
     event["tel_hillas_width"][0, 0] = np.nan
