@@ -24,7 +24,7 @@ def runs_of(target):
 
 @dataclass
 class Source:
-    """``aperture`` and ``mask`` are radii in degrees; ``published`` is from Mohrmann et al. 2019."""
+    """``aperture`` and ``mask`` are radii in degrees; ``published`` is Mohrmann et al. 2019."""
 
     target: str
     ra: float

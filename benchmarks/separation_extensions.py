@@ -95,7 +95,8 @@ def count(n_draws=60):
         counts = summed(mock.with_sky(models)).sample(rng)
         right.append(len(Estimator(n_sources="auto", n_members=1).run(counts).sources) == seed % 4)
     print(
-        f"count: right in {np.mean(right):.0%} of {n_draws}; by number {np.reshape(right, (-1, 4)).mean(0)}"
+        f"count: right in {np.mean(right):.0%} of {n_draws}; "
+        f"by number {np.reshape(right, (-1, 4)).mean(0)}"
     )
 
 

@@ -73,8 +73,11 @@ def spectrum_layer(
     """
     n = len(t)
     waves = torch.arange(1, min(n, 24), device=t.device, dtype=t.dtype)
-    span = t.max() - t.min() + 1e-12
-    position = 0.1 + 0.8 * (t - t.min()) / span
+    position = (t - t.min()) / (t.max() - t.min() + 1e-12)
+    if extra is None:  # a background bends most at the ends, where the instrument gives out
+        position = torch.acos(0.995 * (1 - 2 * position)) / math.pi
+    else:
+        position = 0.1 + 0.8 * position
     spline = torch.cos(math.pi * position[:, None] * (waves + 1)) / waves**3
     first = torch.ones_like(t) if extra is None else extra
     features = [first[:, None], t[:, None], t[:, None] ** 2 / 2, spline, torch.diag(t * 0 + 1)]

@@ -25,7 +25,7 @@ INDEPENDENT = 0.25
 
 @dataclass
 class Candidate:
-    """The best place for one filter. ``p_value`` allows for its positions, not for other filters."""
+    """The best place for one filter. ``log_p`` allows for its positions, not for other filters."""
 
     x: float
     y: float

@@ -17,7 +17,7 @@ ALPHA = 0.01
 """A source is accepted when noise would give one as good in fewer than this share of fields."""
 
 WING_ALPHA, WING_SIGMA = 0.08, 3.3
-"""A unit joins a source already found at this chance in noise, and never below this significance."""
+"""A small unit joins a source at this chance in noise, and never below this significance."""
 
 SEED_ALPHA = 0.05
 """A first source is tried at this chance in noise; `ALPHA` is tested after the fit."""

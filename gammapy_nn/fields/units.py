@@ -1,8 +1,8 @@
 """Localised hidden units, whose positions and shapes are trained.
 
 A unit is ``exp(-(distance / width) ** power * 2 / power)``, with an elliptical distance from its
-centre or from a ring about it. One unit can be a point, a Gaussian, a cusp, a disk or a shell; a sum of
-them can be anything positive, and is zero far from all of them.
+centre or from a ring about it. One unit can be a point, a Gaussian, a cusp, a disk or a shell;
+a sum of them can be anything positive, and is zero far from all of them.
 """
 
 import math
