@@ -126,7 +126,7 @@ def bump():
     return result, spectrum
 
 
-def flare(step=2 * u.min):
+def flare(step=4 * u.min):
     """PKS 2155-304 on the night of 29 July 2006, in intervals of ``step``."""
     centre = SkyCoord(329.7169, -30.2256, unit="deg")
     geom = geometry(1.6, 0.04, MapAxis.from_energy_bounds(0.7, 20, 4, unit="TeV"), centre)
@@ -157,6 +157,7 @@ def flare(step=2 * u.min):
         datasets.stack_reduce(),
     )
     stack.models = datasets.models = [model]
+    model.spatial_model.freeze()
     Fit().run([stack])
     estimator = LightCurveEstimator(energy_edges=ours.flux.energy_range, selection_optional=[])
     theirs, points = estimator.run(datasets), ours.light_curve.flux_points

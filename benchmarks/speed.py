@@ -2,8 +2,8 @@
 
 python benchmarks/speed.py [FEATURE ...] [--sizes 1 10]
 
-Size 1 is a small input, and size 10 has ten times its runs, bins or events. All inputs come from our
-own simulator. Each side runs in a process of its own, whose peak memory includes the libraries.
+Size 1 is a small input, and size 10 has ten times its runs, bins or events. All inputs are
+simulated. Each side runs in a process of its own, whose peak memory includes the libraries.
 """
 
 import argparse

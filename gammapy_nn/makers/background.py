@@ -12,7 +12,7 @@ from gammapy.data import Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff, SpectrumDatasetOnOff
 from gammapy.irf import Background3D
 from gammapy.makers import Maker
-from gammapy.maps import Map, MapAxis
+from gammapy.maps import Map
 from gammapy.modeling.models import Models
 
 from ..estimators.exclusion import Exclusion, exclusion_parts
@@ -166,14 +166,16 @@ class NNBackgroundMaker(Maker):
         """The background of one run as a GADF response, aligned with RA and Dec.
 
         It is adapted to the run's events. For an observation without events, it is what `fit`
-        has learned.
+        has learned. gammapy reverses the longitudes of any response on a H.E.S.S. DR1 run, so for
+        those they are stored reversed, and the response says so.
         """
         events, ontime = self._events(observation), observation.observation_time_duration
         learned = self._acceptance_for(events.pointing, observation.bkg is not None)
         try:
             with _engine():
                 radius = learned.radius if learned else events.radius()
-                field = self._whole_field(events, irf_axis(events), radius, 1.8 * radius)
+                pixel = radius / PIXELS_PER_RADIUS
+                field = events.field(irf_axis(events), pixel, radius, 1.8 * radius, self.use_irf)
                 if learned and observation.events is None:
                     field = replace(field, mask=np.ones_like(field.mask))
                     counts = starting_cube(field, events.pointing, learned)[0].template
@@ -184,7 +186,7 @@ class NNBackgroundMaker(Maker):
                     counts = adapted.run.background().counts
         except CannotModel as cause:
             raise ValueError(f"No background for run {observation.obs_id}: {cause}.") from None
-        return as_irf(field, counts.numpy() + FLOOR, ontime)
+        return as_irf(field, counts.numpy() + FLOOR, observation)
 
     def write(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the settings, the exclusion mask and what `fit` has learned to a FITS file."""
@@ -232,7 +234,9 @@ class NNBackgroundMaker(Maker):
             projected = project_template(dataset.counts.geom, observation)
             if projected is not None or usable:
                 template, usable, original = projected, projected is not None, True
-        learned = self._acceptance_for(pointing, usable and original)
+        # A dataset alone does not say where the threshold is, which the acceptance depends on.
+        placed = pointing and (observation is not None or np.isfinite(pointing.conditions[2]))
+        learned = self._acceptance_for(pointing, usable and original) if placed else None
         try:
             field = Field.of(dataset, all_pixels=True)
         except ValueError as cause:
@@ -256,13 +260,16 @@ class NNBackgroundMaker(Maker):
         learned = self._acceptance_for(events.pointing, "bkg" in observation.available_irfs)
         try:
             radius, offsets = events.radius(), region.offsets(events.pointing.direction)
-            if offsets.min() > 2 * radius:
-                raise CannotModel("the ON region lies outside its field of view")
-            field = self._whole_field(events, axis, radius, offsets.max() + 0.1 * radius)
+            if offsets.max() > 3 * radius:
+                raise CannotModel("the ON region reaches beyond its field of view")
+            reach = max(radius, offsets.max() + 0.1 * radius)
+            field = events.field(axis, radius / PIXELS_PER_RADIUS, reach, reach, self.use_irf)
+            coverage = region.coverage(field)
+            if coverage[:, ~field.mask.any(0)].sum() > 0.02 * coverage.sum():
+                raise CannotModel("its events or its template end inside the ON region")
             if dataset.mask is not None:
                 safe = dataset.mask.data.reshape(-1, 1).astype(bool)
                 field = replace(field, mask=field.mask & safe, counts=field.counts * safe)
-            coverage = region.coverage(field)
             adapted = self._adapter().adapt(field, events.pointing, learned, hidden=coverage.any(0))
         except (CannotModel, FloatingPointError) as cause:
             empty = as_on_off(dataset, np.zeros(axis.nbin), np.ones(axis.nbin))
@@ -271,12 +278,6 @@ class NNBackgroundMaker(Maker):
         on_off = as_on_off(dataset, *region_background(adapted, coverage, n_runs))
         datasets.record(on_off, datasets.diagnose(adapted))
         return on_off
-
-    def _whole_field(self, events: Events, axis: MapAxis, radius: float, reach: float) -> Field:
-        """The field out to ``reach``. Far beyond its ``radius``, it is predicted but not fitted."""
-        reach = max(radius, reach)
-        fitted = radius if reach >= 1.8 * radius else reach
-        return events.field(axis, radius / PIXELS_PER_RADIUS, fitted, reach, self.use_irf)
 
     def _refit(self, dataset: MapDataset, observation: Observation | None) -> tuple[Adapted, float]:
         """The fit behind a map's background, and how much to widen its prior."""

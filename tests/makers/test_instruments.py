@@ -58,6 +58,20 @@ def test_hess_template_is_projected_as_gammapy_does(crab):
     np.testing.assert_allclose(project_template(geom, crab[0][0]).data, theirs.data)
 
 
+def test_response_attached_to_a_hess_run_is_not_mirrored(hess, crab):
+    observation, dataset = hess.obs(23523), crab[1][0].copy()
+    maker = NNBackgroundMaker(circle(0.3, CRAB))
+    ours = maker.run(dataset, observation).background
+    observation.bkg = maker.make_background_irf(observation)
+    theirs = MapDatasetMaker().make_background(ours.geom, observation)
+    east, west = (
+        [(m.data * dataset.mask_safe.data)[..., half].sum() for m in (ours, theirs)]
+        for half in (slice(50), slice(50, None))
+    )
+    assert east[1] / west[1] == pytest.approx(east[0] / west[0], rel=0.03)
+    assert east[1] + west[1] == pytest.approx(east[0] + west[0], rel=0.03)
+
+
 def test_spectrum_where_no_reflected_region_fits(hess):
     observation, centre = hess.obs(20136), SkyCoord(228.529, -59.157, unit="deg")
     axis = MapAxis.from_energy_bounds(0.1, 40, 14, unit="TeV")

@@ -95,6 +95,12 @@ def test_spectrum_that_cannot_be_modelled_still_stacks(runs, caplog):
     np.testing.assert_allclose(stack.background.data, good.background.data, rtol=1e-5)
 
 
+def test_region_beyond_the_events_gets_no_made_up_background(runs, caplog):
+    edge = runs[0].pointing.fixed_icrs.directional_offset_by(0 * u.deg, 2.4 * u.deg)
+    dataset = NNBackgroundMaker().run(spectrum(circle(0.3, edge), runs[0]), runs[0])
+    assert not dataset.mask_safe.data.any() and "end inside the ON region" in caplog.text
+
+
 def test_errors_need_a_background(reduced):
     dataset = reduced()
     dataset.background = None
