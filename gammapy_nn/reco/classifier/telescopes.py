@@ -62,7 +62,8 @@ class _Stereo:
         self.events, self.images = events, Images(events, parameters)
         images = self.images
         source = intersect_axes(images)
-        self.geometry = Geometry(images, source, Site(0.0))
+        # A pull towards the usual height would hide the odd geometry of a hadron.
+        self.geometry = Geometry(images, source, Site(0.0), pull=False)
         self.offset = (images.cog - source[images.event]) * images.axis.conj() * 180 / np.pi
         self.area = images.parameters.get("mirror_area", np.ones(len(images.event)))
         self.points = np.stack(
