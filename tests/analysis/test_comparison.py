@@ -31,11 +31,12 @@ def test_all_methods_find_the_simulated_source(observations):
     table = result.table
     methods = ["nn", "fov_background", "ring", "adaptive_ring", "nn_1d", "reflected"]
     assert list(table["method"]) == methods and list(table["n_runs"]) == [3] * 6
-    true = sum(
-        (observation.events.select_energy(AXIS.bounds).table["MC_ID"] > 0).sum()
-        for observation in observations
-    )
-    assert (abs(table["excess"] - 0.98 * true) < 3 * np.sqrt(table["background"])).all()
+    lists = (observation.events.select_energy(AXIS.bounds) for observation in observations)
+    kinds = np.concatenate([e.table["MC_ID"][e.radec.separation(TARGET).deg < 0.2] for e in lists])
+    assert list(table["counts"][4:]) == [len(kinds)] * 2
+    np.testing.assert_allclose(table["counts"], len(kinds), rtol=0.05)
+    assert (abs(table["background"] - (kinds == 0).sum()) < 3 * table["background"] ** 0.5).all()
+    np.testing.assert_allclose(table["background"][:4], table["background"][1], rtol=0.1)
     assert (table["significance"] > 10).all() and (table["time"] > 0).all()
     assert table["significance"][1] > table["significance"][2]  # Cash, then Li & Ma
     assert (abs(table["off_mean"][:4]) < 0.25).all() and (

@@ -120,10 +120,9 @@ from gammapy.datasets import Datasets
 from tests.analysis.mock_store import assert_same, settings, source
 from tests.analysis.test_core import reduced
 
-store, serial, acceptance = sys.argv[1:]
+store, serial = sys.argv[1:]
 ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
 config = settings(store, general={"n_jobs": 2, "parallel_backend": "ray"})
-config["datasets"]["background"]["parameters"] = {"acceptance_file": acceptance}
 analysis = reduced(config)
 assert_same(analysis.datasets, Datasets.read(serial))
 assert "ray.util.multiprocessing" in sys.modules
@@ -132,6 +131,7 @@ analysis.run_fit()
 assert analysis.fit_result.success
 with fits.open(store + "/run2.fits", mode="update") as hdus:
     hdus["EVENTS"].columns.change_name("ENERGY", "ENERGIE")
+config["datasets"]["background"]["method"] = "fov_background"
 with pytest.raises(RuntimeError, match="Run 2 failed: .*ENERGY"):
     reduced(config)
 ray.shutdown()
@@ -145,13 +145,8 @@ def test_ray_gives_the_serial_result_and_its_errors(own_store, learnt, tmp_path,
     if not shutil.which("unshare") or subprocess.run([*confined, "true"]).returncode:
         pytest.skip("needs a network namespace")
     learnt.datasets.write(tmp_path / "serial.yaml")
-    files = [
-        own_store,
-        tmp_path / "serial.yaml",
-        learnt.config.general.cache_dir / "acceptance.fits",
-    ]
     job = subprocess.run(
-        [*confined, sys.executable, "-c", RAY_JOB, *map(str, files)],
+        [*confined, sys.executable, "-c", RAY_JOB, own_store, tmp_path / "serial.yaml"],
         cwd=pytestconfig.rootpath,
         env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"},
         capture_output=True,
