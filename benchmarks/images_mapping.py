@@ -21,7 +21,7 @@ from gammapy_nn.reco.images.operators import METHODS
 ERRORS = ["size_%", "centre_pixels", "length_%", "width_%", "angle_deg"]
 
 
-def ellipses(grid, rng, n=50):
+def ellipses(grid, rng, n=20):
     reach = 0.4 * np.abs(grid.centres).max() * np.sqrt(rng.random((n, 1)))
     place, turn = np.exp(2j * np.pi * rng.random((2, n, 1)))
     width = abs(grid.step) * rng.uniform(0.6, 1.5, (n, 1))
@@ -34,6 +34,11 @@ def as_camera(mapper):
     x, y = (xy.ravel() for xy in np.meshgrid(*centres))
     area = np.diff(mapper.x_edges)[0] ** 2 * np.ones(len(x))
     return CameraGeometry("grid", np.arange(len(x)), x, y, area, "square")
+
+
+def measured(camera, image):
+    lit = image.ravel() > 1e-5  # ctapipe's time grows with the square of the number of pixels
+    return hillas_parameters(camera[lit], image.ravel()[lit])
 
 
 def errors(before, after, spacing):
@@ -54,10 +59,10 @@ if __name__ == "__main__":
         camera = CameraGeometry.from_table(table)
         grid = HexGrid.from_geometry(camera)
         images = ellipses(grid, rng)
-        originals = [hillas_parameters(camera, image) for image in images]
+        originals = [measured(camera, image) for image in images]
         for method, rows in found.items():
             cells = as_camera(mapper := ImageMapper(camera, method))
-            mapped = [hillas_parameters(cells, x.ravel().clip(min=0)) for x in mapper(images)]
+            mapped = [measured(cells, image) for image in mapper(images)]
             pairs = zip(originals, mapped, strict=True)
             rows.append(np.abs([errors(*pair, abs(grid.step)) for pair in pairs]).mean(axis=0))
     for title, reduce in [("over all cameras", np.mean), ("in the worst camera", np.max)]:

@@ -22,8 +22,9 @@ _SOURCES = {"true": ("True source", "*", "red"), "reco": ("Reconstructed", "+", 
 
 def draw_camera(camera: Camera, image: np.ndarray, ax: Axes, label: str) -> CameraDisplay:
     """Draw a value for each pixel, with a colour bar named ``label``."""
-    display = CameraDisplay(camera.geometry, image, ax=ax, show_frame=False)
-    display.add_colorbar(label=label, shrink=0.8)
+    # ctapipe's updates and colour bar would each draw the whole figure again.
+    display = CameraDisplay(camera.geometry, image, ax=ax, autoupdate=False, show_frame=False)
+    ax.figure.colorbar(display.pixels, ax=ax, label=label, shrink=0.8)
     return display
 
 

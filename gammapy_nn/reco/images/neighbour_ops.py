@@ -18,6 +18,8 @@ from torch.nn import functional
 
 from .tiles import LANES, ROWS, add_outer, load_offsets, load_tile, store_tile
 
+_IN_A_ROW = tuple(range(ROWS))
+
 
 def windows(maps: Tensor, table: Tensor, fill: float = 0.0) -> Tensor:
     """Each output pixel's window: shape (batch, pixels, window, channels)."""
@@ -159,9 +161,9 @@ def _convolve(
             for t in range(len(rows)):
                 tile = load_tile(start, block * LANES, 0)
                 for k in range(window):
-                    eight, first = load_offsets(rows, (t * window + k) * ROWS), block * window + k
+                    pixels, first = load_offsets(rows, (t * window + k) * ROWS), block * window + k
                     for c in range(n_in):
-                        tile = add_outer(tile, image, eight, c, kernel, (first * n_in + c) * LANES)
+                        tile = add_outer(tile, image, pixels, c, kernel, (first * n_in + c) * LANES)
                 store_tile(target, t * ROWS * n_out + block * LANES, n_out, tile)
         if not direct:
             _copy(sums, out[n])
@@ -173,7 +175,7 @@ def _correlate(maps: np.ndarray, gradient: np.ndarray, rows: np.ndarray) -> np.n
     window, n_pixels = rows.shape
     n_in, n_out = -(-maps.shape[2] // ROWS) * ROWS, -(-gradient.shape[2] // LANES) * LANES
     image, errors = _aligned(maps.shape[1] + 1, n_in), _aligned(n_pixels, n_out)
-    result, eight = _aligned(window * n_in, n_out), (0, 1, 2, 3, 4, 5, 6, 7)
+    result = _aligned(window * n_in, n_out)
     rows = rows * n_in
     for n in range(len(maps)):
         _copy(maps[n], image)
@@ -187,7 +189,7 @@ def _correlate(maps: np.ndarray, gradient: np.ndarray, rows: np.ndarray) -> np.n
                         tile = load_tile(result, corner, n_out)
                         for p in pixels:
                             at = np.intp(p) * n_out + o
-                            tile = add_outer(tile, image, eight, rows[k, p] + c, errors, at)
+                            tile = add_outer(tile, image, _IN_A_ROW, rows[k, p] + c, errors, at)
                         store_tile(result, corner, n_out, tile)
     return result.reshape(window, n_in, n_out)
 

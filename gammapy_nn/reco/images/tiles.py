@@ -1,4 +1,4 @@
-"""A block of 8 x 16 numbers that numba keeps in vector registers.
+"""A block of numbers that numba keeps in vector registers.
 
 A matrix product runs near the processor's peak only if its sums never leave the registers, and
 the compiler does not arrange that for plain loops. The code is portable: LLVM splits each row into
@@ -11,11 +11,14 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument
 
-ROWS, LANES = 8, 16
+# Eight rows overflow the 16 registers of AVX2. numba's cache is keyed by these same features.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+ROWS, LANES = 8 if "+avx512f" in _FEATURES else 6, 16
 _ROW = ir.VectorType(ir.FloatType(), LANES)
 _TILE = ir.ArrayType(_ROW, ROWS)
 
@@ -68,7 +71,7 @@ def store_tile(typing: Any, array: Any, start: Any, step: Any, tile: Any) -> Any
 
 @intrinsic
 def load_offsets(typing: Any, array: Any, start: Any) -> Any:
-    """Eight elements of an integer array, from ``start``, as a tuple."""
+    """`ROWS` elements of an integer array, from ``start``, as a tuple."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(signature.return_type)
