@@ -2,7 +2,7 @@
 
     python benchmarks/dl3_closure.py FOLDER [--seed N] [--chains NAME ...]
 
-The showers are the events demo's at twice its reuse, and more protons of high energy: 2 GB,
+The showers are the events demo's at twice its reuse, with their camera images: 2 GB,
 kept in FOLDER for the next call. The image network is that of ``images_networks.py``, which is
 trained first unless FOLDER (or ``--network``) has it.
 """
@@ -16,7 +16,6 @@ from gammapy_nn.analysis import events_demo as demo
 from gammapy_nn.analysis.chains import compare_chains
 from gammapy_nn.analysis.events_demo_samples import SAMPLES, simulate_samples
 from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator
-from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 
 CHAINS = ("forest", "table", "network")
 #: The network leaves too few of these protons for a background rate, so its cut is looser.
@@ -57,10 +56,6 @@ def main():
     samples = {name: folder / "simulation" / f"{name}.h5" for name in SAMPLES}
     if not all(path.exists() for path in samples.values()):
         simulate_samples(folder / "simulation", 10, images=True, seed=args.seed, n_jobs=args.jobs)
-    samples["irf_protons_high"] = high = folder / "simulation" / "irf_protons_high.h5"
-    if not high.exists():
-        protons = Primaries(**SAMPLES["irf_protons"][1] | {"energy_min": "15 TeV"}, reuse=20)
-        simulate_telescopes(high, protons, 600, obs_id=1100, random_state=args.seed)
     for chain in args.chains:
         out = folder / chain
         dl2 = demo.reconstruct(

@@ -41,7 +41,9 @@ log = logging.getLogger(__name__)
 
 FIT_RANGE = (0.5, 10) * u.TeV
 N_RUNS, RUN_LENGTH = 4, 28 * u.min
-FIRST_RUN = "2024-03-10T23:00:00"
+#: It puts the source at a right ascension of 5 deg. Beyond 100 deg, the first step of a free
+#: position in gammapy takes it off the map, and the fit fails.
+FIRST_RUN = "2024-09-25T22:40:00"
 #: The share of the real proton flux in the runs and in the background rate. At the full flux,
 #: each simulated proton would stand for thousands.
 HADRON_SCALE = 0.02
@@ -77,8 +79,8 @@ class EventsDemo:
             f"From {low:g} to {high:g} TeV: {counts['n_on']:.0f} ON counts, "
             f"{counts['alpha_n_off']:.1f} background, {counts['significance']:.1f} sigma.",
             "",
-            f"{'':10}{'Flux at 1 TeV':>16}{'Index':>16}",
-            f"{'':10}{'1e-11/(cm2 s TeV)':>18}",
+            f"{'':13}{'Flux at 1 TeV':21}Index",
+            f"{'':13}1e-11/(cm2 s TeV)",
         ]
         for name, *numbers in self.to_table():
             flux, flux_err, index, index_err = (u.Quantity(number).value for number in numbers)

@@ -14,24 +14,23 @@ WOBBLE = "0.5 deg"
 _GAMMAS = {"energy_min": "180 GeV", "energy_max": "60 TeV", "index": 1.6, "max_impact": "450 m"}
 _PROTONS = {"particle": "proton", "energy_min": "400 GeV", "energy_max": "150 TeV", "index": 1.5}
 _PROTONS |= {"view_cone": "2.5 deg", "max_impact": "400 m"}
-#: For each file: its showers, and what is thrown. Each has a run id, and so showers, of its own.
-SAMPLES: dict[str, tuple[int, dict[str, Any]]] = {
-    "irf_gammas_inner": (3000, _GAMMAS | {"view_cone": "1 deg"}),
-    "source_gammas": (2500, _GAMMAS | {"offset": WOBBLE, "index": 2.0}),
-    "irf_protons": (700, _PROTONS),
-    "train_gammas": (1200, _GAMMAS | {"view_cone": "2 deg", "index": 1.5}),
-    "train_protons": (500, _PROTONS),
-    "irf_gammas_wide": (800, _GAMMAS | {"view_cone": "2 deg", "index": 1.3}),
-    "run_protons": (500, _PROTONS | {"index": 1.9}),
-    "cut_gammas": (400, _GAMMAS | {"view_cone": "1.5 deg", "index": 1.3}),
+#: For each file: its run id, which gives it showers of its own, their number, and what is thrown.
+SAMPLES: dict[str, tuple[int, int, dict[str, Any]]] = {
+    "irf_gammas_inner": (1001, 3000, _GAMMAS | {"view_cone": "1 deg"}),
+    "source_gammas": (1002, 2500, _GAMMAS | {"offset": WOBBLE, "index": 2.0}),
+    "irf_protons": (1003, 700, _PROTONS),
+    "irf_protons_high": (1100, 600, _PROTONS | {"energy_min": "15 TeV"}),
+    "train_gammas": (1004, 1200, _GAMMAS | {"view_cone": "2 deg", "index": 1.5}),
+    "train_protons": (1005, 500, _PROTONS),
+    "irf_gammas_wide": (1006, 800, _GAMMAS | {"view_cone": "2 deg", "index": 1.3}),
+    "run_protons": (1007, 500, _PROTONS | {"index": 1.9}),
+    "cut_gammas": (1008, 400, _GAMMAS | {"view_cone": "1.5 deg", "index": 1.3}),
 }
-_FIRST_ID = 1001
 _MOST_JOBS = 4
 
 
 def _simulate(folder: Path, reuse: int, images: bool, seed: int, name: str) -> Path:
-    (n_showers, thrown), path = SAMPLES[name], folder / f"{name}.h5"
-    obs_id = _FIRST_ID + list(SAMPLES).index(name)
+    (obs_id, n_showers, thrown), path = SAMPLES[name], folder / f"{name}.h5"
     primaries = Primaries(**thrown, reuse=2 * reuse if "particle" in thrown else reuse)
     simulate_telescopes(
         *(path, primaries, n_showers, ARRAY, images),
