@@ -66,7 +66,7 @@ def plot_event(events: Source, index: int = 0, model: ImageReconstructor | None 
             display.highlight_pixels(part.mask[row, :-1], color="white", linewidth=0.5)
             ax.set_title(f"Telescope {record['tel_id']}: {part.camera.name}")
             for kind, (label, marker, color) in _SOURCES.items():
-                if f"{kind}_alt" in event.colnames:
+                if f"{kind}_alt" in event.colnames and np.isfinite(event[f"{kind}_alt"][0]):
                     ray = frames.direction(
                         *(values(event, f"{kind}_{x}", u.rad) for x in ("alt", "az"))
                     )

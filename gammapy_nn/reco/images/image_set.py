@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import astropy.units as u
 import numpy as np
@@ -20,7 +20,7 @@ from ..io import Chunk, EventFile, unique_files
 from .cameras import Camera
 
 #: An event table with images, or one or more files.
-Source = Table | PathLike | Sequence[PathLike]
+Source: TypeAlias = Table | PathLike | Sequence[PathLike]
 #: A telescope's id, the rows of the events that it saw, and its charges and peak times, or None.
 Part = tuple[int, np.ndarray, np.ndarray, np.ndarray | None]
 

@@ -139,7 +139,7 @@ def compare_to_data(
     for name, table in events.items():
         if np.isnan(table["score"]).all():
             raise ValueError(f"No event of the {name} is left for the test: add events")
-    rows = []
+    rows: list[tuple] = []
     for quantity in QUANTITIES:
         roc = _roc(events["data"], events["simulation"], quantity)
         means = [np.average(t[quantity], weights=t["weight"]) for t in events.values()]

@@ -271,8 +271,8 @@ class ImageReconstructor(Model):
         self, images: ImageSet, rows: np.ndarray, device: torch.device
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The network's outputs for those of ``rows`` that are valid, and which these are."""
-        network, valid, parts = self._network.to(device), np.zeros(len(images), dtype=bool), []
-        n_flooded = 0
+        network, valid, n_flooded = self._network.to(device), np.zeros(len(images), dtype=bool), 0
+        parts: list[dict[str, torch.Tensor]] = []
         for start in range(0, len(rows), BATCH_SIZE):
             part = rows[start : start + BATCH_SIZE]
             cleaned = clean(images.take(part), self.settings.selection)

@@ -35,11 +35,11 @@ class Selection(StrictModel):
         An event is valid if this many of its images count. Default 2.
     """
 
-    picture: float = Field(10.0, gt=0)
-    boundary: float = Field(5.0, gt=0)
-    min_size: float = Field(60.0, ge=0)
+    picture: float = Field(default=10.0, gt=0)
+    boundary: float = Field(default=5.0, gt=0)
+    min_size: float = Field(default=60.0, ge=0)
     max_offset: Annotated[float, BeforeValidator(_degrees), Field(gt=0)] = 2.0
-    min_telescopes: int = Field(2, ge=1)
+    min_telescopes: int = Field(default=2, ge=1)
 
     @model_validator(mode="after")
     def _check_thresholds(self) -> Self:
@@ -82,7 +82,7 @@ class Augmentation(StrictModel):
         that record none. Default 0.1.
     """
 
-    night_sky: float = Field(0.0, ge=0, le=1000)
+    night_sky: float = Field(default=0.0, ge=0, le=1000)
     dead_fraction: Share = 0.0
     untimed_fraction: Share = 0.1
 
@@ -138,7 +138,7 @@ class ImageSettings(StrictModel):
     batch_size: int | None = Field(None, ge=1)
     learning_rate: float | None = Field(None, gt=0)
     validation_fraction: Share = 0.1
-    random_state: int = Field(0, ge=0)
+    random_state: int = Field(default=0, ge=0)
 
     @property
     def family(self) -> str:

@@ -45,7 +45,7 @@ class Config(TrainingConfig, ImageSettings):
 
 def train(config: Config) -> TrainingResult:
     """Train and, for the report, evaluate on showers that were left out."""
-    gammas, hadrons = config.gammas.files, config.hadrons and config.hadrons.files
+    gammas, hadrons = config.gammas.files, config.hadrons.files if config.hadrons else None
     options: dict[str, Any] = {"device": config.device, "scratch": config.scratch}
     options["progress"] = sys.stderr.isatty()
     mismatch = None

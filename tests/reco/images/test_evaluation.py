@@ -57,6 +57,11 @@ def test_event_display_puts_the_source_on_the_image_axes(network, gammas):
         assert abs(((truth - cog) * np.exp(-1j * psi)).imag) < 0.15
         assert abs(truth - found) < 0.15
     plt.close(figure)
+    faint = gammas[row : row + 1].copy()
+    faint["tel_image"] *= 1e-3
+    figure = plot_event(faint, 0, network)
+    assert [line.get_label() for line in figure.axes[0].lines] == ["True source"]
+    plt.close(figure)
     with pytest.raises(IndexError, match="no event 5"):
         plot_event(gammas[:5], 5)
 
