@@ -1,9 +1,9 @@
 """The estimator and the maker on three real sources, with no exclusion mask.
 
-python benchmarks/hess_sources.py [counts] [spectra] [residuals] [flux]
+python benchmarks/hess_sources.py [counts] [spectra] [residuals] [flux] [--source NAME]
 """
 
-import sys
+import argparse
 import time
 
 import numpy as np
@@ -35,7 +35,11 @@ def parametric(source, dataset, shape):
     """A copy of ``dataset`` with a fitted power law, and that model."""
     size = {DiskSpatialModel: {"r_0": "0.2 deg"}, GaussianSpatialModel: {"sigma": "0.1 deg"}}
     spatial = shape.from_position(source.position, **size.get(shape, {}))
+    for parameter in (spatial.lon_0, spatial.lat_0):
+        parameter.min, parameter.max = parameter.value - 0.2, parameter.value + 0.2
+        parameter.error = 0.01
     if shape is not PointSpatialModel:
+        spatial.e.min, spatial.e.max = 0, 0.95
         spatial.e.value, spatial.phi.value, spatial.e.frozen, spatial.phi.frozen = (
             0.7,
             150,
@@ -116,8 +120,13 @@ def flux(source, stacks):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (counts, spectra, residuals, flux)}
-    chosen = sys.argv[1:] or list(parts)
-    for name, source in SOURCES.items():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--source", choices=SOURCES, action="append")
+    args = parser.parse_args()
+    chosen = args.parts
+    for name in args.source or SOURCES:
+        source = SOURCES[name]
         observations = runs_of(source.target)
         datasets = source.reduce(observations)
         makers = {"raw": None, "stock, mask": FoVBackgroundMaker(exclusion_mask=source.exclusion())}

@@ -19,7 +19,6 @@ from .source import Energies, Source
 from .units import (
     MIN_WIDTH,
     N_WEIGHTS,
-    has_ring,
     join_units,
     new_unit,
     unit_images,
@@ -145,8 +144,8 @@ class FoldedSource:
     def detailed(
         self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
     ) -> "FoldedSource":
-        """A copy with a texture. It needs no halo, since the point spread function is known."""
-        image = self.image.detailed([self.sky], ts / 4, rng, faint and has_ring(self.units))
+        """A copy with a texture. No source is compact within its own box, so none gets a halo."""
+        image = self.image.detailed([self.sky], ts / 4, rng, faint)
         return replace(self, image=image, spectrum=self.spectrum.copy())
 
     def part(self, cube: Cube, derivatives: bool = False) -> Part:
@@ -241,7 +240,7 @@ def _sky(source: Source, allowed: Tensor) -> tuple[Cube, Box]:
     like = source.units.value
     rows, columns = (torch.arange(n, dtype=like.dtype, device=like.device) for n in allowed.shape)
     xy = torch.cartesian_prod(rows, columns).flip(1)
-    image = unit_images(with_faint_parts(source.units), xy)[0].sum(0) * allowed.flatten()
+    image = unit_images(with_faint_parts(source.units, True), xy)[0].sum(0) * allowed.flatten()
     ranked, order = image.sort(descending=True)
     bright = xy[order[: int((ranked.cumsum(0) < 0.99 * ranked.sum()).sum()) + 1]]
     low = (bright.amin(0) - 1).clamp(min=0).long()

@@ -11,14 +11,17 @@ from .features import cover, energy_trends, gaussian_units, spectrum_layer, stan
 from .likelihood import TINY
 from .linear import Part, Term
 from .run import Cube
-from .units import unit_images, with_faint_parts
+from .units import unit_images, unit_sizes, with_faint_parts
 from .weights import FIXED, Prior, Weights
 
 MAX_TEXTURE = 100
 """Most Gaussian units in a texture."""
 
-TAIL = 0.25
-"""Prior width of the share by which a source's wings fall more slowly than its units."""
+COMPACT = 0.065
+"""Size of a source whose wings no background can mimic, in units of the field's radius."""
+
+TAILS = {True: 0.25, False: 0.08}
+"""Prior width of the share by which wings fall more slowly than the units, if compact or not."""
 
 
 @dataclass(eq=False)
@@ -116,9 +119,12 @@ class Source:
 
         ``faint`` adds the parts that the data can hardly tell from background.
         """
-        units = with_faint_parts(self.units) if faint else self.units
+        xy = torch.cat([cube.xy for cube in cubes])
+        size = float(unit_sizes(self.units)[self.units.value[::8].argmax()])
+        compact = size < COMPACT * math.sqrt(2 * float(xy.var(0, correction=0).sum()))
+        units = with_faint_parts(self.units, compact) if faint else self.units
         images = [unit_images(units, cube.xy)[0].sum(0) for cube in cubes]
-        image, xy = torch.cat(images), torch.cat([cube.xy for cube in cubes])
+        image = torch.cat(images)
         ranked, order = image.sort(descending=True)
         n_bright = int((ranked.cumsum(0) < 0.97 * ranked.sum()).sum()) + 1
         bright = xy[order[:n_bright]]
@@ -128,7 +134,8 @@ class Source:
         while len(centres := cover(bright, spacing, rng)) > MAX_TEXTURE:
             spacing *= 1.15
         texture = Weights.zeros(
-            Prior.of([(0.1, 0.05, 1.0), (TAIL, TAIL, FIXED)], xy), len(centres) * [0] + [1]
+            Prior.of([(0.1, 0.05, 1.0), (TAILS[compact], TAILS[compact], FIXED)], xy),
+            len(centres) * [0] + [1],
         )
         texture.reach = torch.full_like(texture.value, 2.0)
         texture.reach[-1] = 0.3

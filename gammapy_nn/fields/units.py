@@ -49,11 +49,11 @@ def join_units(units: list[Weights], keep: list[int] | None = None) -> Weights:
     )
 
 
-def with_faint_parts(units: Weights) -> Weights:
+def with_faint_parts(units: Weights, halo: bool) -> Weights:
     """``units`` and what a smooth background hides from the search.
 
-    That is a disk in each ring, the near and far side of a shell in projection; or else a halo
-    about a brightest unit that has wings, as a point spread function has.
+    That is a disk in each ring, the near and far side of a shell in projection; or else, if
+    allowed, a ``halo`` about a brightest unit that has wings, as a point spread function has.
     """
     rows, parts = units.value.view(-1, N_WEIGHTS).tolist(), []
 
@@ -63,22 +63,13 @@ def with_faint_parts(units: Weights) -> Weights:
         widths = [0.7, 0.1 * size, 0.1 * size, 0.15, 0.1, 0.1, 0.2, 1e-6]
         parts[-1].prior = Prior.fixed(units.value.new_tensor(widths))
 
-    for (log_counts, x, y, *_, radius), ring in zip(rows, _rings(units), strict=True):
-        if ring:
+    for log_counts, x, y, log_width, *_, radius in rows:
+        if radius > 1.5 * (MIN_WIDTH + math.exp(log_width)):
             add(0.3 * math.exp(log_counts), x, y, 0.75 * radius, 5.0)
     log_counts, x, y, log_width, _, _, log_power, _ = max(rows)
-    if not parts and log_power < math.log(1.8):
+    if halo and not parts and log_power < math.log(1.8):
         add(0.08 * math.exp(log_counts), x, y, 2.5 * (MIN_WIDTH + math.exp(log_width)), 1.5)
     return join_units([units, *parts])
-
-
-def has_ring(units: Weights) -> bool:
-    """Whether one of ``units`` has a hole."""
-    return bool(_rings(units).any())
-
-
-def _rings(units: Weights) -> Tensor:
-    return units.value[7::8] > 1.5 * (MIN_WIDTH + units.value[3::8].exp())
 
 
 def unit_sizes(units: Weights) -> Tensor:
