@@ -21,6 +21,7 @@ lint: install
 
 docs: install
 	$(BIN)/sphinx-build -W -q docs docs/_build/html
+	MPLBACKEND=Agg $(BIN)/sphinx-build -W -q -b doctest docs docs/_build/doctest
 
 demo: install
 	$(BIN)/gammapy-nn demo --out demo-output --overwrite

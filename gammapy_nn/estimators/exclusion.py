@@ -1,6 +1,7 @@
 """Exclusion masks, given as a map or as sky regions."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -9,7 +10,7 @@ from regions import CircleSkyRegion, CompoundSkyRegion, PointSkyRegion, Regions,
 
 from .sky import angles, direction, sky_coord, to_icrs
 
-Exclusion = Map | SkyRegion | Regions | Sequence[SkyRegion | Map] | None
+Exclusion: TypeAlias = Map | SkyRegion | Regions | Sequence[SkyRegion | Map] | None
 
 
 def exclusion_parts(exclusion: Exclusion) -> list[Map | SkyRegion]:

@@ -143,7 +143,7 @@ class Field:
         if kind == "smooth":
             template = self.exposure_shape(xy)
         if template is None:
-            seen = self.mask.any(0)
+            seen = np.flatnonzero(self.mask.any(0))
             template = np.ones((1, len(xy)))
             template[0, seen] -= (1 - 1e-6) * unobserved(self.counts.sum(0)[seen], xy[seen])
         arrays = self.counts, self.mask, xy, log_energies(self.axis), template

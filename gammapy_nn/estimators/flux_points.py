@@ -69,23 +69,22 @@ def _points(separation: Separation, name: str, fields: list[Field], edges: np.nd
     """Scale the component to the counts between each pair of ``edges``."""
     bins, totals, information = [], np.zeros(len(edges) + 1), 0.0
     for r, field in enumerate(fields):
-        signal, *others = source_and_rest(separation, name, r)
-        rest = sum(others)
+        signal, others, background = source_and_rest(separation, name, r)
+        rest = others + background
         group = np.searchsorted(edges, field.geom.axes[0].center.to_value("TeV"))
         np.add.at(totals, group, signal.sum(1))
         information += float((signal**2 / (signal + rest + 1e-30)).sum())
         plane, pixel = np.nonzero(field.counts * (signal > 0))
         bins.append([group[plane], *(a[plane, pixel] for a in (field.counts, signal, rest))])
-    groups, *columns = np.concatenate(bins, 1)
+    columns = np.concatenate(bins, 1)
     # What the ensemble's error holds beyond that of a fixed shape on a fixed background.
     counts, error = map(float, separation.estimates[name, ALL, "total"])
     scale_error = max((error / counts) ** 2 - 1 / information, 0.0) ** 0.5
-    table = Table(
-        [
-            Scaling(*(c[groups == i] for c in columns), totals[i]).estimate(1.0, scale_error)
-            for i in range(1, len(edges))
-        ]
-    )
+    rows = []
+    for i in range(1, len(edges)):
+        _, seen, signal, rest = columns[:, columns[0] == i]
+        rows.append(Scaling(seen, signal, rest, totals[i]).estimate(1.0, scale_error))
+    table = Table(rows)
     table["is_ul"] = (name == "limit") | ~((table["ts"] >= N_SIGMA_UL**2) & (table["norm"] > 0))
     table.add_columns([edges[:-1] * u.TeV, edges[1:] * u.TeV], [0, 0], ["e_min", "e_max"])
     return table

@@ -2,8 +2,8 @@
 
 import copy
 import logging
+from typing import TypeAlias
 
-import numpy as np
 from gammapy.data import EventList
 from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
 from gammapy.maps import Geom, Map
@@ -12,7 +12,7 @@ from .field import MAX_BINS, Field, check_geom
 
 log = logging.getLogger(__name__)
 
-Input = MapDataset | Datasets | list[MapDataset] | Map | EventList
+Input: TypeAlias = MapDataset | Datasets | list[MapDataset] | Map | EventList
 
 
 def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
@@ -30,7 +30,7 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
         raise ValueError("geom is only for an EventList: a dataset or map has its own.")
     if isinstance(data, Map):
         return [MapDataset(counts=data, name="counts")]
-    datasets = list(data) if isinstance(data, Datasets | list | tuple) else [data]
+    datasets: list = list(data) if isinstance(data, Datasets | list | tuple) else [data]
     for dataset in datasets:
         if not isinstance(dataset, MapDataset):
             raise TypeError(
@@ -41,7 +41,7 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
         raise ValueError("The list of datasets is empty.")
     if len(set(map(id, datasets))) < len(datasets):
         raise ValueError("The same dataset is given twice.")
-    n_bins = sum(np.size(d.counts.data) for d in datasets if d.counts is not None)
+    n_bins = sum(d.counts.data.size for d in datasets if d.counts is not None)
     if len(datasets) > 1 and n_bins > MAX_BINS:
         raise ValueError(
             f"The datasets have {n_bins:,} bins, above the limit of {MAX_BINS:,}. Stack them."

@@ -122,11 +122,9 @@ def _steady_p_value(fits: list[Scaling]) -> float:
     """
     if len(fits) < 2:
         return 1.0
-    pieces = (
-        np.concatenate([getattr(f, name) for f in fits]) for name in ("counts", "signal", "rest")
-    )
+    counts, signal, rest = np.concatenate([[f.counts, f.signal, f.rest] for f in fits], 1)
     totals = np.array([fit.total for fit in fits])
-    whole = Scaling(*pieces, totals.sum())
+    whole = Scaling(counts, signal, rest, totals.sum())
     norm = max(whole.best(), 0.0)
     weights = [fit.signal / (norm * fit.signal + fit.rest + 1e-30) for fit in fits]
     scores = np.array([f.counts @ w for f, w in zip(fits, weights, strict=True)]) - totals

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from gammapy.maps import Map, WcsNDMap
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from scipy.ndimage import gaussian_filter
 
 from ..utils.files import PathLike, atomic_path, expand
@@ -168,7 +168,8 @@ def plot_members(result: SeparationResult) -> Figure:
     members = result.members[np.argsort(result.members["loss"])][:20]
     rows = -(-len(members) // 5)
     figure = plt.figure(figsize=(14, 4 + 2.7 * rows), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[4, 2.7 * rows])
+    halves = figure.add_gridspec(2, height_ratios=[4, 2.7 * rows])
+    top, bottom = (figure.add_subfigure(halves[i]) for i in range(2))
     spectra, profiles, losses = top.subplots(1, 3)
     centres, x = _energy_axis(result, spectra)[1], _longitudes(result, profiles)
     geom, grid = result.counts.geom.to_image(), bottom.add_gridspec(rows, 5)
@@ -198,7 +199,12 @@ def _flat(image: Map) -> WcsNDMap:
 
 
 def _show(
-    figure: Figure, place: object, image: Map, title: str, unit: str | None, **style: object
+    figure: Figure | SubFigure,
+    place: object,
+    image: Map,
+    title: str,
+    unit: str | None,
+    **style: object,
 ) -> None:
     image = _flat(image)
     ax = figure.add_subplot(place, projection=image.geom.wcs)

@@ -19,7 +19,11 @@ CHOICES = {
     "flux": (False, True),
     "light_curve": (False, True),
 }
-INTEGERS = {"n_members": (1000,), "n_steps": (10**7, None), "n_sources": (MAX_SOURCES, "auto")}
+INTEGERS: dict[str, tuple] = {
+    "n_members": (1000,),
+    "n_steps": (10**7, None),
+    "n_sources": (MAX_SOURCES, "auto"),
+}
 """The greatest value of each, and what else it may be."""
 
 

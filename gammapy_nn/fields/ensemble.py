@@ -9,7 +9,7 @@ import torch
 
 from ..utils.seeds import RandomState, member_seeds
 from .constraints import background_ceiling
-from .folding import FoldedSource, Optics, fold
+from .folding import FoldedSource, Optics, fold, folded_sources
 from .grouping import group_sources
 from .likelihood import one_component, poisson_loss
 from .model import Model, add_parts
@@ -82,7 +82,7 @@ def separate(
         _interval(average.estimates) if base.model.sources else _limit(found, average.estimates)
     )
     raw = sum(float(poisson_loss(c.counts, one_component(c.counts, c.mask), c.mask)) for c in cubes)
-    folded = base.model.sources if optics else []
+    folded = folded_sources(base.model)
     if optics and not groups:
         folded = [_folded_limit(found, optics, average.estimates)]
     return Separation(
@@ -142,7 +142,7 @@ def _limit(found: Detection, estimates: Estimates) -> tuple[float, float]:
 def _folded_limit(found: Detection, optics: Optics, estimates: Estimates) -> FoldedSource:
     """The best candidate with a typical spectrum, as the "limit" that flux points scale."""
     model = fold(add_unit(found.fit.model, found.best, found.energies, None), optics)
-    source, total = model.sources[0], estimates["source", ALL, "total"][0] * 0
+    source, total = folded_sources(model)[0], estimates["source", ALL, "total"][0] * 0
     for r, run in enumerate(model.runs):
         cube = add_parts(torch.zeros_like(run.cube.mask), [source.part(run.cube)])
         estimates["limit", r, "cube"], total = (cube, cube * 0), total + cube.sum()

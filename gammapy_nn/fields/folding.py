@@ -13,7 +13,7 @@ from torch.nn.functional import grid_sample
 from .features import spectrum_layer, standardise
 from .likelihood import TINY
 from .linear import Part, Term
-from .model import Model
+from .model import Model, add_parts
 from .run import Cube
 from .source import Energies, Source
 from .units import (
@@ -196,7 +196,13 @@ class FoldedSource:
 def fold(model: Model, optics: Optics) -> Model:
     """``model`` with each source as a start for a fit through the response."""
     cubes = [run.cube for run in model.runs]
-    return replace(model, sources=[_fold(source, cubes, optics) for source in model.sources])
+    sources: list = [_fold(source, cubes, optics) for source in model.sources]
+    return replace(model, sources=sources)
+
+
+def folded_sources(model: Model) -> list[FoldedSource]:
+    """The sources of a model that `fold` made. They stand in for `Source` everywhere else."""
+    return [source for source in model.sources if isinstance(source, FoldedSource)]
 
 
 def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:
@@ -204,7 +210,7 @@ def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:
     lenses, weights, counts = {}, [], 0.0
     for i, cube in enumerate(cubes):
         part = source.part(cube)
-        image = torch.zeros_like(cube.mask[0]).index_add_(0, part.where, part.counts.sum(0))
+        image = add_parts(torch.zeros_like(cube.mask), [part]).sum(0)
         lenses[cube] = _Lens(optics.response(i, box), cube, box, image)
         weights.append(lenses[cube].response.dispersion @ part.counts.sum(1))
         counts += float(image.sum())
@@ -215,10 +221,8 @@ def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:
     spectrum.reach = torch.full_like(spectrum.value, 2.0)
     one = Energies(*t.new_zeros(3, 1))
     # Start from units that the point spread function would widen to those that were found.
-    kernels = torch.cat(
-        [lens.response.kernels * lens.response.area**-0.5 for lens in lenses.values()][:1]
-    )
-    blur = 1 / (2 * math.pi * float(kernels.square().sum((1, 2)).median()) + TINY)
+    first = lenses[cubes[0]].response
+    blur = first.area / (2 * math.pi * float(first.kernels.square().sum((1, 2)).median()) + TINY)
     units = []
     for log_counts, x, y, log_width, *_, radius in source.units.value.view(-1, N_WEIGHTS).tolist():
         width = MIN_WIDTH + math.exp(log_width)
@@ -229,8 +233,8 @@ def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:
         c: (one_lens, _interpolated(features, nodes, one_lens.steps))
         for c, one_lens in lenses.items()
     }
-    image = Source.start(one, join_units(units), 0.0)
-    folded = FoldedSource(image, sky, box, nodes, features, spectrum, 1.0, optics.band, prepared)
+    shape = Source.start(one, join_units(units), 0.0)
+    folded = FoldedSource(shape, sky, box, nodes, features, spectrum, 1.0, optics.band, prepared)
     folded.scale = counts / (sum(float(folded.part(c).counts.sum()) for c in cubes) + TINY)
     return folded
 

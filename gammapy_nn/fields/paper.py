@@ -109,7 +109,7 @@ def separate_as_published(
     weights = torch.stack(log_weights[:n_members]).softmax(0).tolist()
 
     def values(i: int) -> dict[Key, Tensor]:
-        out = {}
+        out: dict[Key, Tensor] = {}
         for k, name in enumerate(("source", "background")):
             counts = torch.outer(spectra[i, :, k], images[i, k]) * cube.mask
             views = {"cube": counts, "image": counts.sum(0), "spectrum": counts.sum(1)}

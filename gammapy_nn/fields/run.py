@@ -38,6 +38,11 @@ class Cube:
     known: Tensor | None = None
     off: Tensor | None = None
 
+    def reach(self) -> Tensor:
+        """The response in the fitted bins, summed over pixels."""
+        assert self.response is not None
+        return (self.response * self.mask).sum(1)
+
     def without(self, pixels: Tensor) -> "Cube":
         """The same cube with some ``pixels`` taken out of the fit."""
         return replace(self, counts=self.counts * ~pixels, mask=self.mask * ~pixels)

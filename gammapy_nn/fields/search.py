@@ -163,13 +163,11 @@ def add_unit(model: Model, candidate: Candidate, energies: Energies, host: int |
     counts = candidate.counts
     if host is not None:
         cubes = [run.cube for run in model.runs]
-        weight = sum(
-            (c.response * c.mask).sum(1) @ (candidate.tilt * energies.t[energies.index(c)]).exp()
-            for c in cubes
-        )
-        spectrum = (sources[host].features @ sources[host].spectrum.value).clamp(-60, 60).exp()
-        own = sum((c.response * c.mask).sum(1) @ spectrum[energies.index(c)] for c in cubes)
-        counts *= float(weight / own)
+        tilted = (candidate.tilt * energies.t).exp()
+        own = (sources[host].features @ sources[host].spectrum.value).clamp(-60, 60).exp()
+        reach = torch.cat([cube.reach() for cube in cubes])
+        planes = torch.cat([energies.index(cube) for cube in cubes])
+        counts *= float(reach @ tilted[planes] / (reach @ own[planes]))
     unit = new_unit(counts, candidate.x, candidate.y, candidate.width, candidate.radius, energies.t)
     if host is None:
         sources.append(Source.start(energies, unit, candidate.tilt))
@@ -187,7 +185,7 @@ def prune(fit: Fit, whole_sources: bool = True) -> Fit:
         sources = fit.model.sources
         places = [(i, k) for i, s in enumerate(sources) for k in range(len(s.units) // 8)]
         start = len(fit.posterior.factor) - sum(len(w) for s in sources for w in s.weights)
-        index = []
+        index: list[int] = []
         for source in sources:
             index += range(start, start + len(source.units), 8)
             start += sum(map(len, source.weights))

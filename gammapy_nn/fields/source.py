@@ -42,7 +42,7 @@ class Energies:
         log_energy, index = torch.cat([c.log_energy for c in cubes]).unique(return_inverse=True)
         total = torch.zeros_like(log_energy)
         counts = total.index_add(0, index, torch.cat([c.counts.sum(1) for c in cubes]))
-        seen = total.index_add(0, index, torch.cat([(c.response * c.mask).sum(1) for c in cubes]))
+        seen = total.index_add(0, index, torch.cat([c.reach() for c in cubes]))
         reference = (seen / seen.max() + 1e-6).log()
         reference -= reference @ counts / counts.sum()
         one_axis = all(len(c.log_energy) == len(log_energy) for c in cubes)

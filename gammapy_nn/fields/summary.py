@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .constraints import pedestal_range
-from .folding import Box
+from .folding import Box, folded_sources
 from .optimiser import Fit
 
 Key = tuple[str, int, str]
@@ -79,7 +79,7 @@ def named(groups: list[list[int]]) -> dict[str, list[int]]:
 
 def summarise_flux(fit: Fit, groups: list[list[int]]) -> Estimates:
     """The true image and spectrum of each folded piece, and each component's integral flux."""
-    sources, estimates = fit.model.sources, {}
+    sources, estimates = folded_sources(fit.model), {}
     parts = [source.flux_image() for source in sources]
     sizes = [sum(part.sizes) for part in parts]
     covariance = fit.posterior.shared_covariance[-sum(sizes) :, -sum(sizes) :]
@@ -126,7 +126,7 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
             gradients[name].append(jacobian.sum(0))
     for name in components:
         gradient = fit.posterior.gather(gradients[name])
-        total = sum(estimates[name, r, "spectrum"][0].sum() for r in range(len(model.runs)))
+        total = torch.cat([estimates[name, r, "spectrum"][0] for r in range(len(model.runs))]).sum()
         estimates[name, ALL, "total"] = total, gradient @ fit.posterior.solve(gradient)
     if model.off_fraction and model.sources:
         _add_pedestal(estimates, fit)

@@ -270,7 +270,9 @@ class NNBackgroundMaker(Maker):
             if dataset.mask is not None:
                 safe = dataset.mask.data.reshape(-1, 1).astype(bool)
                 field = replace(field, mask=field.mask & safe, counts=field.counts * safe)
-            adapted = self._adapter().adapt(field, events.pointing, learned, hidden=coverage.any(0))
+            adapted = self._adapter().adapt(
+                field, events.pointing, learned, hidden=coverage.max(0) > 0
+            )
         except (CannotModel, FloatingPointError) as cause:
             empty = as_on_off(dataset, np.zeros(axis.nbin), np.ones(axis.nbin))
             return _failed(empty, observation, cause)

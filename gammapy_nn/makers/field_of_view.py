@@ -63,7 +63,8 @@ class Events:
         """Of the field of view, in degrees."""
         if len(self.directions) < MIN_COUNTS:
             raise CannotModel(f"it has only {len(self.directions)} events")
-        return max(float(np.quantile(np.hypot(*self.xy.T), CORE_SHARE)), 0.1)
+        core, rim = np.quantile(np.hypot(*self.xy.T), [CORE_SHARE, 0.99])
+        return float(max(core, rim / 2, 0.1))  # a flare may give most of the events
 
     def field(self, axis: MapAxis, pixel: float, fitted: float, reach: float, irf: bool) -> Field:
         """Counts on a square map out to ``reach`` degrees, to be fitted out to ``fitted``.

@@ -93,7 +93,7 @@ class Sample:
         shifts = np.radians(corners) @ tangent_axes(self.pointing.direction)[:2]
         points = (self.directions + shifts[:, None]).reshape(-1, 3)
         points /= np.linalg.norm(points, axis=1, keepdims=True)
-        return excluded(exclusion, points).reshape(len(shifts), -1).any(0)
+        return excluded(exclusion, points).reshape(len(shifts), -1).max(0)
 
     def cube(self, hidden: np.ndarray) -> tuple[Cube, View]:
         """The engine's cube, without the ``hidden`` pixels, and the run's view of it."""

@@ -1,5 +1,7 @@
 """``gammapy-nn demo``."""
 
+import logging
+
 import click
 
 
@@ -16,6 +18,10 @@ def command(name: str, out: str, overwrite: bool) -> None:
     if name == "events":
         from ...analysis.events_demo import run_events_demo
 
+        steps = logging.getLogger(run_events_demo.__module__)
+        steps.setLevel(logging.INFO)
+        steps.addHandler(logging.StreamHandler())
+        steps.propagate = False
         click.echo(run_events_demo(out, overwrite))
     else:
         from ...analysis.separation_demo import run_separation_demo
