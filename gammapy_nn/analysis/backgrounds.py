@@ -65,7 +65,8 @@ def _make_ours(parameters: dict, exclusion: Exclusion) -> Maker:
     given.pop("learn", None)
     path = given.pop("acceptance_file", None)
     if path is None:
-        return gammapy_nn.NNBackgroundMaker(**{"exclusion_mask": exclusion} | given)
+        given.setdefault("exclusion_mask", exclusion)
+        return gammapy_nn.NNBackgroundMaker(**given)
     maker = gammapy_nn.NNBackgroundMaker.read(path)
     for name, value in given.items():
         if getattr(maker, name) != value:

@@ -32,7 +32,9 @@ def test_all_methods_find_the_simulated_source(observations):
     methods = ["nn", "fov_background", "ring", "adaptive_ring", "nn_1d", "reflected"]
     assert list(table["method"]) == methods and list(table["n_runs"]) == [3] * 6
     lists = (observation.events.select_energy(AXIS.bounds) for observation in observations)
-    kinds = np.concatenate([e.table["MC_ID"][e.radec.separation(TARGET).deg < 0.2] for e in lists])
+    kinds = np.concatenate(
+        [np.array(e.table["MC_ID"])[e.radec.separation(TARGET).deg < 0.2] for e in lists]
+    )
     assert list(table["counts"][4:]) == [len(kinds)] * 2
     np.testing.assert_allclose(table["counts"], len(kinds), rtol=0.05)
     assert (abs(table["background"] - (kinds == 0).sum()) < 3 * table["background"] ** 0.5).all()
