@@ -28,8 +28,6 @@ NETWORKS = {
     "augmented": {"augmentation": {"night_sky": 4, "dead_fraction": 0.2}},
     "crnn-hexagonal": {"network": "crnn", "mapping": "hexagonal", "max_epochs": 8},
     "cnn-hexagonal": {"network": "cnn", "mapping": "hexagonal", "max_epochs": 15},
-    "crnn-paper-short": {"network": "crnn-paper", "npix": 32, "max_epochs": 2},
-    "cnn-paper-short": {"network": "cnn-paper", "npix": 32, "max_epochs": 4},
     "crnn-paper": {"network": "crnn-paper"},
     "cnn-paper": {"network": "cnn-paper"},
 }
