@@ -15,7 +15,6 @@ from unittest.mock import patch
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import angular_separation
 from samples import sample
 
 from gammapy_nn.reco import (
@@ -27,6 +26,7 @@ from gammapy_nn.reco import (
     read_events,
     split_events,
 )
+from gammapy_nn.reco.columns import separation
 
 ESTIMATORS = {
     "look-up table": LUTEnergyEstimator(),
@@ -41,8 +41,8 @@ FIGURES = ("resolution", "std", "quantile_ratio", "bias")
 def paper_cuts(events):
     bright = np.sum(events["tel_hillas_intensity"] > 50, axis=1) >= 2
     events = events[bright & events["energy_is_valid"]]
-    angles = (events[f"{k}_{axis}"].quantity for k in ("true", "reco") for axis in ("az", "alt"))
-    theta, bins = angular_separation(*angles).value, np.floor(5 * np.log10(events["reco_energy"]))
+    theta = separation(events, "true", "reco").value
+    bins = np.floor(5 * np.log10(events["reco_energy"]))
     limits = {each: np.quantile(theta[bins == each], 0.75) for each in np.unique(bins)}
     return events[theta <= [limits[each] for each in bins]]
 

@@ -140,7 +140,7 @@ def classifier(size, folder):
 
 
 def apply(size, folder):
-    """Forests of 100 trees on a table of 30,000 events or a DL1 file of 7,000; or ten times that."""
+    """Forests of 100 trees on a table of 30,000 events or a DL1 file of 7,000, times ``size``."""
     from apply_speed import FOREST as SETTINGS
     from apply_speed import repeated, train
     from ctapipe.core import run_tool

@@ -11,6 +11,7 @@ from .trees import Trees, thread_count
 
 ONE_SIGMA = 0.6827
 _MAX_ROUNDS = 600
+_SCALE_ROWS = 3000  # residuals that fix a coverage to about a per cent
 
 
 @dataclass(frozen=True)
@@ -99,20 +100,30 @@ class Booster:
         return predicted, self.fit(rows, rounds=max(len(member) for member in members))
 
 
-def fit_error(rows: Rows, seed: int, n_jobs: int | None) -> Trees:
+def fit_error(rows: Rows, seed: int, n_jobs: int | None, calibrated: bool = False) -> Trees:
     """Trees for the logarithm of the distance from zero that holds 68% of the residuals ``rows.y``.
 
-    The residuals must come from predictions out of fold. The trees are small, so that they hardly
-    fit the noise of the very residuals that then set their scale.
+    The residuals must come from predictions out of fold. The trees are small, but where a few
+    showers are reused they still fit the very residuals that set their scale. ``calibrated`` sets
+    it out of fold, for errors that are reported and not only used as weights.
     """
     size = np.abs(rows.y)
     typical = max(float(np.median(size)), 1e-9)
-    shape = Booster(seed, n_jobs, "gamma").fit(
-        Rows(rows.x, np.clip(size / typical, 1e-3, 30), rows.weight, rows.fold),
-        rounds=int(np.clip(len(rows) / 50, 5, 60)),
-        num_leaves=int(np.clip(len(rows) / 300, 3, 12)),
-        min_data_in_leaf=max(30, len(rows) // 200),
-    )
-    ratio = size / np.exp(shape.predict(rows.x, n_jobs))
-    scale = float(weighted_quantile(ratio, ONE_SIGMA, rows.weight))
+    scaled = Rows(rows.x, np.clip(size / typical, 1e-3, 30), rows.weight, rows.fold)
+
+    def fit(train: Rows, held: Rows | None = None) -> Trees:
+        return Booster(seed, n_jobs, "gamma").fit(
+            train,
+            rounds=int(np.clip(len(rows) / 50, 5, 60)),
+            num_leaves=int(np.clip(len(rows) / 300, 3, 12)),
+            min_data_in_leaf=max(30, len(rows) // 200),
+        )
+
+    shape = fit(scaled)
+    if calibrated and np.ptp(rows.fold):
+        expected, _ = out_of_fold(fit, scaled, n_jobs, _SCALE_ROWS)
+    else:
+        expected = shape.predict(rows.x, n_jobs)
+    weight = rows.weight * np.isfinite(expected)
+    scale = float(weighted_quantile(size / np.exp(expected), ONE_SIGMA, weight))
     return shape.shifted(np.log(max(scale, 1e-9)))

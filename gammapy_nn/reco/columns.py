@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import astropy.units as u
 import numpy as np
+from astropy.coordinates import angular_separation
 from astropy.table import Column, Table
 from astropy.utils.masked import Masked
 
@@ -93,6 +94,15 @@ def values(events: Table, name: str, unit: u.UnitBase | str | None = None) -> np
         raise u.UnitConversionError(
             f"The column {name!r} has the unit {found}, which does not convert to {target}"
         ) from error
+
+
+def separation(events: Table, first: str, second: str) -> u.Quantity:
+    """The angle between two of the directions "true", "reco" and "pointing"."""
+    angles = [
+        values(events, f"{k}_{axis}", u.rad) for k in (first, second) for axis in ("az", "alt")
+    ]
+    with np.errstate(invalid="ignore"):
+        return np.rad2deg(angular_separation(*angles)) * u.deg
 
 
 def event_weights(events: Table) -> np.ndarray:

@@ -26,6 +26,11 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, min(cores, int(limit))) if limit.isdecimal() else cores
 
 
+def finite_matrix(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """``columns`` side by side in single precision, clipped so that none overflows."""
+    return np.clip(np.column_stack(columns), -1e30, 1e30).astype(np.float32)
+
+
 @numba.njit(cache=True, nogil=True)
 def _add_leaves(
     nodes: np.ndarray, value: np.ndarray, roots: np.ndarray, x: np.ndarray, out: np.ndarray
@@ -112,8 +117,11 @@ class Trees:
 
     @classmethod
     def from_sklearn(cls, forest: Any) -> Self:
-        """The mean of a scikit-learn forest: its value, or its probability of the last class."""
-        trees = [estimator.tree_ for estimator in forest.estimators_]
+        """The mean of a scikit-learn forest or of a list of its trees.
+
+        For classifiers, that is the probability of the last class.
+        """
+        trees = [estimator.tree_ for estimator in forest]
         return cls._from_links(
             [
                 (t.children_left, t.children_right, t.feature, t.threshold, value / len(trees))

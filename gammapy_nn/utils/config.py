@@ -134,8 +134,3 @@ def _describe(fault: Any) -> str:
     else:
         message = f"{fault['msg']}, not {fault['input']!r}"
     return f"{key}: {message}" if key else message
-
-
-def read_config(model: type[ModelType], path: PathLike) -> ModelType:
-    """Read a YAML file as a ``model``."""
-    return validate(model, read_yaml(path), source=path)

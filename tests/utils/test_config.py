@@ -1,7 +1,7 @@
 import pytest
 
 from gammapy_nn.utils import config
-from gammapy_nn.utils.config import ConfigPath, StrictModel, read_config
+from gammapy_nn.utils.config import ConfigPath, StrictModel, read_yaml, validate
 
 CLEAN = "output: out/model\nnumber: 1e3\nrun: 010\n"
 
@@ -15,7 +15,7 @@ class Settings(StrictModel):
 def read(folder, content):
     path = folder / "config.yaml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_config(Settings, path)
+    return validate(Settings, read_yaml(path), source=path)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
 from ..columns import event_weights, find_column, require, result_table, values, with_columns
 from ..model import Model, unpack_model
-from ..splits import shower_folds
+from ..splits import shower_folds, shower_ids
 from ..stereo import DispReconstructor, Showers, Site
 from ..stereo.images import has_images
 
@@ -29,7 +29,7 @@ _MOST_CUT = 0.25  # the largest share of the training events that the default cu
 
 @dataclass(frozen=True)
 class Targets:
-    """For each row of a training table: log10(E / TeV), weight, fold, and what to use it for.
+    """For each row of a training table: log10(E / TeV), weight, shower, fold, and its use.
 
     ``known`` rows have an energy and a weight. Those that also pass the cut on disagreeing
     directions are ``selected`` and train the energy; all of them train its error.
@@ -37,6 +37,7 @@ class Targets:
 
     log_energy: np.ndarray
     weight: np.ndarray
+    shower: np.ndarray
     fold: np.ndarray
     known: np.ndarray
     selected: np.ndarray
@@ -109,7 +110,8 @@ class EnergyEstimator(Model):
         fold = np.zeros(len(gammas), dtype=int)
         fold[known] = shower_folds(gammas, N_FOLDS, fold_seed, known)
         log_energy = np.log10(energy, out=np.full(len(energy), np.nan), where=known)
-        trained._fit(gammas, showers, Targets(log_energy, weight, fold, known, selected), seed)
+        targets = Targets(log_energy, weight, shower_ids(gammas), fold, known, selected)
+        trained._fit(gammas, showers, targets, seed)
         trained.energy_range = [energy[selected].min(), energy[selected].max()] * u.TeV
         trained._record_training(gammas)
         vars(self).update(vars(trained))

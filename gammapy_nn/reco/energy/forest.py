@@ -16,20 +16,14 @@ from ..boosting import Booster, Rows, fit_error, out_of_fold
 from ..columns import with_columns
 from ..features import Features, default_features
 from ..stereo import Showers, Site
-from ..trees import Trees, thread_count
+from ..trees import Trees
+from .bagging import grow_forest
 from .base import EnergyEstimator, Targets, relative_residual
-from .telescopes import (
-    FIRST_ESTIMATE,
-    SCATTER,
-    fit_image_energies,
-    image_energies,
-    summary_features,
-)
+from .telescopes import FIRST_ESTIMATE, SCATTER, SHIFT, fit_image_energies, image_energies
 
 METHODS = ("forest", "boosted")
 MAX_TREES = 10_000
 _ERROR_ROWS = 10_000  # held-out events that are enough to learn the error from
-_ERROR_TREES = 25  # a forest of this size errs within 2% as one of 100 does
 
 
 class RFEnergyEstimator(EnergyEstimator):
@@ -44,8 +38,8 @@ class RFEnergyEstimator(EnergyEstimator):
         forest corrects. "paper" leaves that estimate out. Some of these features can also be named.
         Any other table gets all its numeric columns but truth, ids and weights.
     method : {"forest", "boosted"}
-        scikit-learn's random forest (default), or LightGBM's boosted trees, which train faster and
-        choose their own size.
+        A forest of scikit-learn's trees (default), or LightGBM's boosted trees, which train faster
+        and choose their own size.
     n_trees, max_features, min_samples_leaf : int, optional
         The forest's trees, the features tried at a split, and the fewest events in a leaf. The
         defaults are the paper's 100, 5 and 3.
@@ -94,9 +88,9 @@ class RFEnergyEstimator(EnergyEstimator):
         names = self.features
         if showers is not None:
             booster = Booster(seed, self.n_jobs)
-            per_image, self._trees["images"] = fit_image_energies(showers, targets, booster)
+            per_image, self._trees = fit_image_energies(showers, targets, booster)
             derived = showers.features()
-            summary = summary_features(showers, per_image)
+            summary = per_image.features()
             if names in (None, ["paper"]):
                 names = derived.colnames + list(summary) * (names is None)
             gammas = with_columns(gammas, Table({**derived.columns, **summary}, copy=False))
@@ -109,8 +103,21 @@ class RFEnergyEstimator(EnergyEstimator):
         rows = Rows(x, targets.log_energy - first, targets.weight, targets.fold)[valid]
         if len(np.unique(targets.fold[valid & targets.selected])) < 2:
             raise ValueError(f"Only {len(rows)} training events have every feature: too few")
-        fit = self._fit_forest if self.method == "forest" else self._fit_boosted
-        held_out, gains = fit(rows, targets.selected[valid], seed)
+        selected = targets.selected[valid]
+        if self.method == "forest":
+            self._trees["energy"], held_out, gains = grow_forest(
+                rows,
+                targets.shower[valid],
+                selected,
+                n_trees=self.n_trees,
+                n_checked=max(_ERROR_ROWS, len(rows) // 5),
+                seed=seed,
+                n_jobs=self.n_jobs,
+                max_features=min(self.max_features, x.shape[1]),
+                min_samples_leaf=self.min_samples_leaf,
+            )
+        else:
+            held_out, gains = self._fit_boosted(rows, selected, seed)
         shares = gains / gains.sum() if gains.any() else gains
         if FIRST_ESTIMATE in self.inputs.labels:  # the trees share only the error that it leaves
             left = np.var(rows.y) / max(np.var(targets.log_energy[valid]), np.var(rows.y), 1e-30)
@@ -118,41 +125,19 @@ class RFEnergyEstimator(EnergyEstimator):
         self.importances = Table({"feature": self.inputs.labels, "importance": shares})
         x = np.column_stack([rows.x, (first[valid] + held_out).astype(np.float32)])
         errors = replace(rows, x=x, y=relative_residual(rows.y, held_out))
-        self._trees["error"] = fit_error(errors[np.isfinite(held_out)], seed, self.n_jobs)
+        errors = errors[np.isfinite(held_out)]
+        self._trees["error"] = fit_error(errors, seed, self.n_jobs, calibrated=True)
 
     def _first_estimate(self, x: np.ndarray) -> np.ndarray:
         """What the trees' sum is added to. Steps follow a correction better than a steep slope."""
         labels = self.inputs.labels
         return x[:, labels.index(FIRST_ESTIMATE)] if FIRST_ESTIMATE in labels else np.zeros(len(x))
 
-    def _fit_forest(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-        """Grow the forest. Return estimates out of fold, and each feature's gain.
-
-        Estimates out of bag would be too good, since a shower's other events stay in the bag.
-        """
-        from sklearn.ensemble import RandomForestRegressor
-
-        def grow(rows: Rows, n_trees: int) -> RandomForestRegressor:
-            forest = RandomForestRegressor(
-                n_trees,
-                max_features=min(self.max_features, rows.x.shape[1]),
-                min_samples_leaf=self.min_samples_leaf,
-                random_state=seed,
-                n_jobs=thread_count(self.n_jobs),
-            )
-            weights = rows.weight / rows.weight.mean() if np.ptp(rows.weight) else None
-            return forest.fit(rows.x, rows.y, weights)
-
-        def smaller(train: Rows, held: Rows) -> Trees:
-            return Trees.from_sklearn(grow(train, min(self.n_trees, _ERROR_TREES)))
-
-        held_out, _ = out_of_fold(smaller, rows, self.n_jobs, _ERROR_ROWS, selected)
-        forest = grow(rows[selected], self.n_trees)
-        self._trees["energy"] = Trees.from_sklearn(forest)
-        return held_out, forest.feature_importances_
-
     def _fit_boosted(self, rows: Rows, selected: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-        """As `_fit_forest`. A fold's booster stops when that fold stops gaining. All are kept."""
+        """Grow the boosters. Return estimates out of fold, and each feature's gain.
+
+        A fold's booster stops when that fold stops gaining. All are kept.
+        """
         gains = []
 
         def grow(train: Rows, held: Rows) -> Trees:
@@ -166,8 +151,8 @@ class RFEnergyEstimator(EnergyEstimator):
 
     def _derived(self, showers: Showers) -> Table:
         derived = super()._derived(showers)
-        if {FIRST_ESTIMATE, SCATTER} & set(self.inputs.names):
-            derived.update(summary_features(showers, self._image_energies(showers)))
+        if {FIRST_ESTIMATE, SCATTER, SHIFT} & set(self.inputs.names):
+            derived.update(image_energies(self._trees, showers, self.n_jobs).features())
         return derived
 
     def _estimate(self, events: Table, showers: Showers | None) -> tuple[np.ndarray, ...]:
@@ -180,7 +165,7 @@ class RFEnergyEstimator(EnergyEstimator):
         return log_energy, np.exp(self._trees["error"].predict(x, self.n_jobs)), valid
 
     def _image_energies(self, showers: Showers) -> np.ndarray:
-        return image_energies(self._trees["images"], showers, self.n_jobs)
+        return image_energies(self._trees, showers, self.n_jobs).combined
 
     def _settings(self) -> dict[str, Any]:
         names = ("method", "n_trees", "max_features", "min_samples_leaf")

@@ -158,7 +158,7 @@ class LUTEnergyEstimator(EnergyEstimator):
         x, rows = _average(images, estimates, len(gammas))
         residual = relative_residual(targets.log_energy[rows], x[:, 0])
         errors = Rows(x, residual, targets.weight[rows], targets.fold[rows])
-        self._error = fit_error(errors, seed, self.n_jobs)
+        self._error = fit_error(errors, seed, self.n_jobs, calibrated=True)
 
     def _images(self, events: Table, showers: Showers | None, truth: bool = False) -> _Inputs:
         if showers is not None:

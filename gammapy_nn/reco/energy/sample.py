@@ -2,11 +2,10 @@
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import angular_separation
 from astropy.table import Table
 
 from ..binning import Spectrum, bin_index, energy_edges, spectrum_weights
-from ..columns import event_weights, require, values
+from ..columns import event_weights, require, separation, values
 from ..features import zenith_angle
 from ..io.run_info import THROWN_INDEX
 
@@ -62,7 +61,7 @@ def offset_angle(events: Table) -> u.Quantity:
     names = [f"{prefix}_{axis}" for prefix in (kind, "pointing") for axis in ("az", "alt")]
     if missing := [name for name in names if name not in events.colnames]:
         raise ValueError(f"The events give no offset: add 'offset', or {', '.join(missing)}")
-    return np.rad2deg(angular_separation(*(values(events, name, u.rad) for name in names))) * u.deg
+    return separation(events, kind, "pointing")
 
 
 def in_ranges(events: Table, zenith: u.Quantity | None, offset: u.Quantity | None) -> np.ndarray:

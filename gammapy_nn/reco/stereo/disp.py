@@ -16,15 +16,14 @@ from ..columns import event_weights, require, values
 from ..features import ZenithRange
 from ..model import Model
 from ..splits import shower_folds
-from ..trees import Trees
+from ..trees import Trees, finite_matrix
 from .combine import combine
 from .geometry import Geometry, Site, intersect_axes
-from .images import Images, available_parameters, has_images
+from .images import SIGNED, Images, available_parameters, has_images
 from .showers import Showers
 
 _N_FOLDS = 4
 _MIN_EVENTS = 20
-_SIGNED = ("time_gradient", "skewness")  # they change sign with the direction of the axis
 
 
 def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
@@ -40,8 +39,8 @@ def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
     total = images.sum(images["size"])[images.event]
     parallel = np.abs(images.mean(images.axis**2, images["size"]))
     columns = [
-        *(turn * v if name in _SIGNED else v for name, v in images.parameters.items()),
-        *(np.abs(images[name]) for name in _SIGNED if name in images.parameters),
+        *(turn * v if name in SIGNED else v for name, v in images.parameters.items()),
+        *(np.abs(images[name]) for name in SIGNED if name in images.parameters),
         images["width"] / images["length"],
         images.density,
         images["size"] / total,
@@ -49,7 +48,7 @@ def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
         classic.impact,
         *(v[images.event] for v in (classic.distance, parallel, images.count, images.cos_zenith)),
     ]
-    return turn * images.axis, np.clip(np.column_stack(columns), -1e30, 1e30).astype(np.float32)
+    return turn * images.axis, finite_matrix(columns)
 
 
 class DispReconstructor(Model):

@@ -24,6 +24,7 @@ PARAMETERS: dict[str, tuple[str, u.UnitBase | None]] = {
     "mirror_area": ("mirror_area", u.m**2),
 }
 REQUIRED = ("size", "width", "length")
+SIGNED = ("time_gradient", "skewness")  # they change sign with the direction of the axis
 _PLACE = ("hillas_fov_lon", "hillas_fov_lat", "hillas_psi")
 _MAX_ANGLE = np.deg2rad(30)  # of an image from the array's pointing
 

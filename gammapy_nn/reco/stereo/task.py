@@ -3,13 +3,12 @@
 import astropy.units as u
 import matplotlib.pyplot as plt
 import numpy as np
-from astropy.coordinates import angular_separation
 from astropy.table import Table
 from pydantic import Field
 
 from ...utils.config import StrictModel
 from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
-from ..columns import event_weights, values
+from ..columns import event_weights, separation, values, with_columns
 from ..plotting import plot_binned
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .disp import DispReconstructor
@@ -36,12 +35,6 @@ class Config(TrainingConfig):
         return None if self.site is None else Site(**self.site.model_dump())
 
 
-def _miss(events: Table, result: Table) -> np.ndarray:
-    true = (values(events, f"true_{axis}", u.rad) for axis in ("az", "alt"))
-    reco = (values(result, f"reco_{axis}", u.rad) for axis in ("az", "alt"))
-    return np.rad2deg(angular_separation(*true, *reco))
-
-
 def train(config: Config) -> TrainingResult:
     """Train, and report the 68% containment radius beside that of the crossing of the axes."""
     gammas = config.gammas.read()
@@ -53,7 +46,8 @@ def train(config: Config) -> TrainingResult:
     if config.report is None:
         return result
     (held_out,) = cross_validate(fit, [gammas], config.n_folds, config.random_state)
-    misses = {"disp": _miss(gammas, held_out), "classic": _miss(gammas, classic_geometry(gammas))}
+    results = {"disp": held_out, "classic": with_columns(gammas, classic_geometry(gammas))}
+    misses = {name: separation(table, "true", "reco").value for name, table in results.items()}
     energy = values(gammas, "true_energy", u.TeV)
     known = np.isfinite(misses["disp"]) & (energy > 0)
     edges = energy_edges(energy[known].min() * u.TeV, energy[known].max() * u.TeV)

@@ -5,14 +5,13 @@ from functools import partial
 import astropy.units as u
 import matplotlib.pyplot as plt
 import numpy as np
-from astropy.coordinates import angular_separation
 from astropy.table import Table
 from matplotlib.figure import Figure
 
 from ..binning import weighted_quantile
 from ..boosting import ONE_SIGMA
 from ..classifier.plots import plot_bins
-from ..columns import event_weights, values
+from ..columns import event_weights, separation, values
 from ..io import unique_files
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .files import read_hits, read_pmts
@@ -52,16 +51,12 @@ def train(config: Config) -> TrainingResult:
 def resolutions(events: Table) -> Table:
     """In each fHit bin, the errors that 68% of the reconstructed events stay within."""
     events = events[events["energy_is_valid"]]
-    reco, true = (
-        [values(events, f"{kind}_{axis}", u.rad) for axis in ("az", "alt")]
-        for kind in ("reco", "true")
-    )
     shifts = [
         values(events, f"reco_core_{x}", u.m) - values(events, f"true_core_{x}", u.m) for x in "xy"
     ]
     log_energy = np.log10(values(events, "true_energy", u.TeV))
     errors = {
-        "angle_68": np.degrees(angular_separation(*reco, *true)),
+        "angle_68": separation(events, "reco", "true").value,
         "core_68": np.hypot(*shifts),
         **{
             f"{name}_68": np.abs(values(events, name) - log_energy)

@@ -44,8 +44,37 @@ def test_errors_cover_when_showers_are_reused(toy_gammas):
         events["size"] = events["true_energy"].value * np.repeat(rng.lognormal(0, 0.3, 200), 10)
         return events
 
-    model = RFEnergyEstimator(["size", "a", "b"], n_trees=25).fit(sample(0))
-    assert 0.6 < summary(model, vstack([sample(1), sample(2)]))["coverage"] < 0.78
+    events = vstack([sample(seed) for seed in range(10, 14)])
+    models = [RFEnergyEstimator(["size", "a", "b"], n_trees=25).fit(sample(s)) for s in range(3)]
+    assert 0.65 < np.mean([summary(model, events)["coverage"] for model in models]) < 0.74
+
+
+def test_rounding_the_features_keeps_the_end_of_a_steep_spectrum():
+    energy = np.random.default_rng(0).uniform(size=20_000) ** -0.6
+    gammas = Table({"size": 100 * energy, "true_energy": energy * u.TeV})
+    found = RFEnergyEstimator(["size"], n_trees=10).fit(gammas).predict(gammas)
+    error = np.abs(found["reco_energy"] / energy - 1)
+    assert error[energy < 10].max() < 0.05
+    assert np.median(error[energy > 20]) < 0.04
+
+
+@pytest.mark.parametrize("n_trees", [1, 12])
+def test_the_forest_does_not_depend_on_threads(toy_gammas, n_trees):
+    gammas = toy_gammas(100)
+    models = (RFEnergyEstimator(FEATURES, n_trees=n_trees, n_jobs=n) for n in (1, 2))
+    assert_array_equal(*(model.fit(gammas).predict(gammas) for model in models))
+
+
+def test_a_wrong_geometry_does_not_carry_the_energy_with_it(pair_model, pair_events):
+    """With the telescopes five times as far apart, every impact distance comes out too large."""
+    events = pair_events[350:]
+    moved = events.copy()
+    for axis in "xy":
+        moved[f"tel_pos_{axis}"] *= 5
+    right, wrong = (pair_model.feature_table(table) for table in (events, moved))
+    change, shift = (wrong[k] - right[k] for k in ("log_image_energy", "image_energy_shift"))
+    assert np.nanmean(shift) < -0.03
+    assert np.nanmean(change) < -0.8 * np.nanmean(shift)
 
 
 def test_it_is_scikit_learns_forest_with_the_papers_settings(toy_gammas):
@@ -125,7 +154,8 @@ def test_the_papers_21_features(pair_model, pair_events):
     each = "size leakage1 leakage2 time_gradient width length disp impact"
     shared = "h_max cos_geomagnetic cherenkov_density cherenkov_radius zenith"
     paper = [f"{name}_{tel_id}" for tel_id in (1, 2) for name in each.split()] + shared.split()
-    assert pair_model.inputs.names == [*paper, "log_image_energy", "image_energy_scatter"]
+    first = ["log_image_energy", "image_energy_scatter", "image_energy_shift"]
+    assert pair_model.inputs.names == paper + first
     plain = RFEnergyEstimator("paper", n_trees=5).fit(pair_events[:100])
     assert plain.inputs.names == paper
     assert pair_model.importances["importance"].argmax() == 21
