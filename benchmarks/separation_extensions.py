@@ -29,6 +29,7 @@ from hess import store
 from regions import CircleSkyRegion
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
+from gammapy_nn.estimators.inputs import stacked
 from gammapy_nn.simulation import MockCube, mock_datasets
 
 AXIS = MapAxis.from_energy_bounds(0.3, 30, 6, unit="TeV")
@@ -126,9 +127,8 @@ def bump():
     return result, spectrum
 
 
-def flare(step=4 * u.min):
-    """PKS 2155-304 on the night of 29 July 2006, in intervals of ``step``."""
-    centre = SkyCoord(329.7169, -30.2256, unit="deg")
+def flare_night(centre, step=4 * u.min):
+    """The night of 29 July 2006, in intervals of ``step``."""
     geom = geometry(1.6, 0.04, MapAxis.from_energy_bounds(0.7, 20, 4, unit="TeV"), centre)
     true = MapAxis.from_energy_bounds(0.3, 40, 14, unit="TeV", name="energy_true")
     empty, datasets = MapDataset.create(geom, true, binsz_irf=0.8), Datasets()
@@ -148,13 +148,20 @@ def flare(step=4 * u.min):
             part.background = whole.npred_background() * share
             if part.mask_safe.data.any():
                 datasets.append(part)
+    return datasets
+
+
+def flare():
+    """PKS 2155-304, beside `LightCurveEstimator` with a fitted log-parabola."""
+    centre = SkyCoord(329.7169, -30.2256, unit="deg")
+    datasets = flare_night(centre)
     ours = Estimator(flux=True, light_curve=True).run(datasets)
     spectrum = LogParabolaSpectralModel(
         amplitude=1e-10 * UNIT, reference="1 TeV", alpha=3.4, beta=0.1
     )
     model, stack = (
         SkyModel(spectrum, PointSpatialModel.from_position(centre)),
-        datasets.stack_reduce(),
+        stacked(list(datasets), "stack"),
     )
     stack.models = datasets.models = [model]
     model.spatial_model.freeze()

@@ -129,7 +129,7 @@ class Field:
         planes = np.nan_to_num(self.flat(exposure), posinf=0, neginf=0)
         weights = np.exp(-0.5 * log_energies(exposure.geom.axes[0] if exposure.geom.axes else None))
         image = (weights @ planes)[None]
-        return repair_template(image, self.counts.sum(0)[None], self.mask.any(0)[None], xy)
+        return repair_template(image, self.counts.sum(0)[None], self.mask.max(0)[None], xy)
 
     def cube(self, reference: Geom, kind: str, device: torch.device | str = "cpu") -> Cube:
         """The engine's cube, with the template that a background of this ``kind`` starts from."""

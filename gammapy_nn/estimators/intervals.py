@@ -66,7 +66,7 @@ class EventIntervals:
         first = np.searchsorted(self.seconds[kept], starts)
         last = np.searchsorted(self.seconds[kept], stops, "right")
         totals, origin = cube.sum((1, 2)), self.origin.mjd
-        for start, stop, i, k in zip(starts, stops, first.tolist(), last.tolist(), strict=True):
+        for start, stop, i, k in zip(starts, stops, np.ravel(first), np.ravel(last), strict=True):
             share, own = (stop - start) / (stops - starts).sum(), kept[i:k]
             expected = share * cube[:, plane[own], pixel[own]]
             span = origin + start / DAY, origin + stop / DAY, stop - start

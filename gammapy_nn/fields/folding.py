@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -196,13 +197,14 @@ class FoldedSource:
 def fold(model: Model, optics: Optics) -> Model:
     """``model`` with each source as a start for a fit through the response."""
     cubes = [run.cube for run in model.runs]
-    sources: list = [_fold(source, cubes, optics) for source in model.sources]
+    sources: list[Any] = [_fold(source, cubes, optics) for source in model.sources]
     return replace(model, sources=sources)
 
 
 def folded_sources(model: Model) -> list[FoldedSource]:
     """The sources of a model that `fold` made. They stand in for `Source` everywhere else."""
-    return [source for source in model.sources if isinstance(source, FoldedSource)]
+    sources: list[Any] = model.sources
+    return [source for source in sources if isinstance(source, FoldedSource)]
 
 
 def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:

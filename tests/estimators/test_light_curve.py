@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from astropy import units as u
 from gammapy.data import EventList
+from gammapy.maps import MapAxis, WcsGeom
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn import SeparationResult
+from gammapy_nn.estimators.inputs import stacked
 from gammapy_nn.estimators.light_curve import Interval, fit_light_curve
-from gammapy_nn.simulation import MockCube, MockDatasets
+from gammapy_nn.simulation import MockCube, MockDatasets, mock_datasets
 from tests.sky import GEOM, blob, wobble_events, wobble_runs
 
 
@@ -39,6 +41,18 @@ def test_datasets_give_fluxes(tmp_path):
     ).all()
     assert len(points.to_table("flux", "lightcurve")) == 4
     assert "Flux" in result.plot_light_curve().get_ylabel()
+
+
+def test_stack_expects_what_its_parts_do():
+    """On this energy axis, gammapy's own stack forgets the first run's threshold."""
+    axis = MapAxis.from_energy_bounds(0.7, 20, 4, unit="TeV")
+    geom = WcsGeom.create(skydir=GEOM.center_skydir, width=1.6, binsz=0.1, axes=[axis])
+    datasets = mock_datasets([], geom, 2).sample()
+    datasets[0].mask_safe.data[0] = False
+    datasets.append(stacked(list(datasets), "stack"))
+    datasets.models = [blob()]
+    one, two, both = ((d.npred_signal().data * d.mask.data).sum((1, 2)) for d in datasets)
+    np.testing.assert_allclose(both, one + two, rtol=0.02)
 
 
 def test_steady_source_in_unequal_datasets_and_merged_bins():
