@@ -57,7 +57,14 @@ def true_axis(axis: MapAxis) -> MapAxis:
 def stack(datasets: Sequence[MapDataset]) -> MapDataset | None:
     """The sum of the datasets that have a safe bin, if there is one."""
     usable = [dataset for dataset in datasets if dataset.mask_safe.data.any()]
-    return Datasets(usable).stack_reduce() if usable else None
+    if not usable:
+        return None
+    total = Datasets(usable).stack_reduce()
+    if isinstance(total, SpectrumDatasetOnOff) and not total.counts_off.data.any():
+        # gammapy weights each run's alpha by its OFF counts.
+        total.acceptance.data[...] = np.mean([dataset.alpha.data for dataset in usable], axis=0)
+        total.acceptance_off.data[...] = 1
+    return total
 
 
 class Chain:
@@ -247,10 +254,15 @@ class Chain:
                 alpha=start.index.value,
                 beta=0,
             )
-            for parameter in (model.spectral_model.alpha, model.spectral_model.beta):
-                parameter.min, parameter.max = -10, 10
         if total is None:
             return None, np.nan
+        total.models = [model]
+        excess = region_statistics(total)["excess"]
+        for parameter in model.parameters.free_parameters:
+            if parameter.name == "amplitude":
+                parameter.value *= max(excess, 1) / total.npred_signal().data[total.mask.data].sum()
+            else:
+                parameter.min, parameter.max = -10, 10
         try:
             _, model = fit_spectrum(
                 total, Models(model), model.name, self.region, False, (None, None)

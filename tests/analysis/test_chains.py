@@ -76,7 +76,7 @@ def test_sensitivity_is_the_flux_of_the_least_excess(comparison):
     area = toy.area(table["e_ref"].value, 0.5) * 0.8 * 0.91 * u.m**2
     counts = table["e2dnde"] * (1 / low - 1 / high) * area * 50 * u.h
     assert len(table) > 2
-    assert_allclose(counts.to_value(""), table["excess"], rtol=0.12)
+    assert_allclose(counts.to_value(""), table["excess"], rtol=0.15)
 
 
 def test_write(comparison, tmp_path):

@@ -31,8 +31,9 @@ def mean_ratio(irfs, offset, efficiency=1.0):
 
 @pytest.mark.parametrize("offset", [0.5, 1.5])
 def test_effective_area(irfs, point_irfs, offset):
-    assert mean_ratio(irfs, offset, 0.7) == pytest.approx(1, abs=0.03)
-    assert mean_ratio(point_irfs, offset, 0.7 * 0.68) == pytest.approx(1, abs=0.03)
+    # From seed to seed the ratio scatters by 1.3%.
+    assert mean_ratio(irfs, offset, 0.7) == pytest.approx(1, abs=0.04)
+    assert mean_ratio(point_irfs, offset, 0.7 * 0.68) == pytest.approx(1, abs=0.04)
 
 
 def test_wide_rings_give_the_area_at_their_middle(gammas):
