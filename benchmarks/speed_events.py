@@ -113,7 +113,7 @@ def classifier(size, folder):
 
     from gammapy_nn.reco import GammaHadronClassifier
 
-    load("gammapy_nn.reco.classifier.ensemble")
+    load("gammapy_nn.reco.classifier.ensemble", "torch._dynamo")  # torch's optimisers import it
     rng, n = np.random.default_rng(0), 500 * size
     x, is_gamma = np.vstack([features(rng, n, 0), features(rng, n, 0.3)]), np.arange(2 * n) < n
     tables = {"gammas": Table(x[:n]), "hadrons": Table(x[n:])}
@@ -140,7 +140,7 @@ def classifier(size, folder):
 
 
 def apply(size, folder):
-    """Forests of 100 trees on a table of 30,000 events or a DL1 file of 7,000, times ``size``."""
+    """Forests of 100 trees on a table of 30,000 events or a DL1 file of 5,000, times ``size``."""
     from apply_speed import FOREST as SETTINGS
     from apply_speed import repeated, train
     from ctapipe.core import run_tool
@@ -153,7 +153,7 @@ def apply(size, folder):
     (x, gammas), (matrix, table) = plain_gammas(2000), plain_gammas(30_000 * size)
     measure(simulator("gammas.h5", 100))
     measure(lambda: (train("gammas.h5"), RFEnergyEstimator().fit(gammas).write("plain")))
-    events, model = repeated("gammas.h5", 7 * size), RFEnergyEstimator.read("plain")
+    events, model = repeated("gammas.h5", 5 * size), RFEnergyEstimator.read("plain")
     forest = RandomForestRegressor(**SETTINGS).fit(x, np.log10(gammas["true_energy"]))
     forest.n_jobs = -1
     files = ["-i", events, "-r", "peer.pkl", "-o", "out.h5", "--overwrite"]
@@ -163,7 +163,7 @@ def apply(size, folder):
             "Python, DL1",
             lambda: apply_to_file("ours", events, "out.h5", overwrite=True),
             "ctapipe's ApplyModels",
-            lambda: run_tool(ApplyModels(), files, raises=True),
+            lambda: run_tool(ApplyModels(), files, cwd=folder, raises=True),
         ),
         (
             "command, DL1",
@@ -175,7 +175,7 @@ def apply(size, folder):
 
 
 def images(size, folder):
-    """Two epochs of the default network on 200 events, and 2,000 images mapped; or ten times that.
+    """Two epochs of the default network on 150 events, and 2,000 images mapped; or ten times that.
 
     The mapping has its peer where dl1-data-handler is installed (see ``images_speed.py``).
     """
@@ -185,7 +185,8 @@ def images(size, folder):
     from gammapy_nn.reco import apply_to_file
     from gammapy_nn.reco.images import ImageMapper, ImageReconstructor
 
-    measure(simulator(dl1 := folder / "gammas.h5", 20 * size, "hess", images=True))
+    load("torch._dynamo")
+    measure(simulator(dl1 := folder / "gammas.h5", 15 * size, "hess", images=True))
     from_yaml, cli = trainer(folder / "network.yaml", "images", gammas=dl1.name, max_epochs=2)
     model, out = folder / "network.safetensors", folder / "out.h5"
     camera = SubarrayDescription.from_hdf(dl1).tel[1].camera.geometry
@@ -239,10 +240,10 @@ def dl3(size, folder):
 
 
 def simulate(size, folder):
-    """Thirty showers, or 300, each at ten impact points."""
+    """Twenty showers, or 200, each at ten impact points."""
     from gammapy_nn.simulation.showers import Primaries, simulate_tanks
 
-    n, path = 30 * size, folder / "gammas.h5"
+    n, path = 20 * size, folder / "gammas.h5"
     options = [f"--{name.replace('_', '-')}={value}" for name, value in THROWN.items()]
     cli = command("simulate", "--out", path, "--showers", n, "--overwrite", *options)
     nuclei = Primaries("cosmic-rays", "1 TeV", "30 TeV", max_impact="200 m")
