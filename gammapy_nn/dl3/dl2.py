@@ -5,7 +5,6 @@ from pathlib import Path
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import angular_separation
 from astropy.table import Table, vstack
 
 from ..reco.columns import PREDICTIONS, values
@@ -50,12 +49,3 @@ def is_reconstructed(events: Table) -> np.ndarray:
     if np.any(kind == _SUBARRAY):  # else the column is not ctapipe's
         valid &= kind > _LAST_CALIBRATION
     return valid
-
-
-def separation(events: Table, first: str, second: str) -> u.Quantity:
-    """The angle between two of the directions "true", "reco" and "pointing"."""
-    angles = [
-        values(events, f"{k}_{axis}", u.rad) for k in (first, second) for axis in ("az", "alt")
-    ]
-    with np.errstate(invalid="ignore"):
-        return np.rad2deg(angular_separation(*angles)) * u.deg

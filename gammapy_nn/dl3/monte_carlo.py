@@ -12,12 +12,12 @@ from pyirf.simulations import SimulatedEventsInfo
 from pyirf.spectral import IRFDOC_ELECTRON_SPECTRUM, IRFDOC_PROTON_SPECTRUM, PowerLaw
 from pyirf.utils import cone_solid_angle
 
-from ..reco.columns import require, values
+from ..reco.columns import require, separation, values
 from ..reco.io import RunInfo, unique_files
 from ..reco.splits import has_ids, shower_ids, split_events
 from ..utils.files import PathLike
 from ..utils.seeds import RandomState
-from .dl2 import COLUMNS, is_reconstructed, read_columns, separation
+from .dl2 import COLUMNS, is_reconstructed, read_columns
 from .thrown import FIELDS, thrown_table
 
 log = logging.getLogger(__name__)
