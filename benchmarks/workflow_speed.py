@@ -79,7 +79,7 @@ def scaling():
         tempfile.TemporaryDirectory() as folder,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
     ):
-        store = pool.apply(write_store, (Path(folder), 200, 8))
+        store = pool.apply(write_store, (Path(folder), 4, 50))
         few, many = (pool.apply(reduce_simulated, (store, n)) for n in (20, 200))
     for i, (name, unit) in enumerate((("wall", "s"), ("CPU", "s"), ("peak memory", "MB"))):
         print(

@@ -30,24 +30,27 @@ def source(index=INDEX, amplitude=AMPLITUDE):
     return Models([SkyModel(spectrum, place, name="source")])
 
 
-def write_store(folder, n_runs, n_simulated=None):
-    """Beyond ``n_simulated``, runs repeat the events of earlier ones, on later days."""
-    runs = simulate_observations(source(), TARGET, n_simulated or n_runs, 20 * u.min)
+def write_store(folder, n_pointings, n_repeats=1):
+    """Runs of 20 minutes, cut from one long simulation of each pointing. Ids take them in turn."""
+    pointings = simulate_observations(source(), TARGET, n_pointings, n_repeats * 20 * u.min)
     hdu_rows, obs_rows = [], []
-    for i in range(n_runs):
-        day, run, path = i // len(runs), runs[i % len(runs)], folder / f"run{i + 1}.fits"
-        if not day:
-            run.write(path)
-        with fits.open(folder / f"run{i % len(runs) + 1}.fits", memmap=False) as hdus:
-            events, gti = hdus["EVENTS"], hdus["GTI"].data
-            for times in (events.data["TIME"], gti["START"], gti["STOP"]):
-                times += 86400 * day
-            events.header.update(OBS_ID=i + 1, TSTART=gti["START"][0], TSTOP=gti["STOP"][0])
-            for hdu in hdus[1:]:
-                hdu.data  # noqa: B018 (read before the file is replaced)
-                hdu_rows.append((i + 1, *HDUS[hdu.name], ".", path.name, hdu.name))
-            hdus.writeto(path, overwrite=True)
-        obs_rows.append((i + 1, events.header["RA_PNT"], events.header["DEC_PNT"]))
+    for i, pointing in enumerate(pointings):
+        pointing.write(folder / "whole.fits")
+        with fits.open(folder / "whole.fits", memmap=False) as hdus:
+            whole, gti = hdus["EVENTS"], hdus["GTI"].data
+            edges = np.linspace(gti["START"][0], gti["STOP"][0], n_repeats + 1)
+            for k in range(n_repeats):
+                obs_id, (start, stop) = k * n_pointings + i + 1, edges[k : k + 2]
+                inside = (whole.data["TIME"] >= start) & (whole.data["TIME"] < stop)
+                events = hdus["EVENTS"] = fits.BinTableHDU(whole.data[inside], whole.header)
+                events.header.update(OBS_ID=obs_id, TSTART=start, TSTOP=stop)
+                events.header.update(ONTIME=stop - start, LIVETIME=stop - start)
+                gti["START"], gti["STOP"] = start, stop
+                hdus.writeto(path := folder / f"run{obs_id}.fits")
+                hdu_rows += [(obs_id, *HDUS[h.name], ".", path.name, h.name) for h in hdus[1:]]
+                obs_rows.append((obs_id, events.header["RA_PNT"], events.header["DEC_PNT"]))
+        (folder / "whole.fits").unlink()
+    obs_rows.sort()
     names = ("OBS_ID", "HDU_TYPE", "HDU_CLASS", "FILE_DIR", "FILE_NAME", "HDU_NAME")
     Table(rows=hdu_rows, names=names).write(folder / DataStore.DEFAULT_HDU_TABLE)
     table = Table(rows=obs_rows, names=("OBS_ID", "RA_PNT", "DEC_PNT"), units=(None, "deg", "deg"))
