@@ -27,7 +27,6 @@ NETWORKS = {
     "cnn": {"network": "cnn"},
     "augmented": {"augmentation": {"night_sky": 4, "dead_fraction": 0.2}},
     "crnn-hexagonal": {"network": "crnn", "mapping": "hexagonal", "max_epochs": 8},
-    "cnn-hexagonal": {"network": "cnn", "mapping": "hexagonal", "max_epochs": 15},
     "crnn-paper": {"network": "crnn-paper"},
     "cnn-paper": {"network": "cnn-paper"},
 }
