@@ -2,7 +2,7 @@
 
 python benchmarks/workflow_speed.py stock      # 20 runs of MSH 15-52, beside gammapy's Analysis
 python benchmarks/workflow_speed.py parallel   # the same with one and two workers
-python benchmarks/workflow_speed.py scaling    # 20 and 200 runs from our own simulator
+python benchmarks/workflow_speed.py scaling    # 20 and 200 runs from our own simulator (2 min)
 python benchmarks/workflow_speed.py help       # gammapy-nn --help
 
 The first two need $GAMMAPY_DATA. Set OMP_NUM_THREADS=1.
