@@ -142,9 +142,9 @@ class History:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the losses against the epoch."""
-        import matplotlib.pyplot as plt
+        from .plotting import get_axes
 
-        ax = plt.gca() if ax is None else ax
+        ax = get_axes(ax)
         for label, losses in asdict(self).items():
             if losses:
                 ax.plot(np.arange(len(losses)) + 1, losses, marker=".", label=label)

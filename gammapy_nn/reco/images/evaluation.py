@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import astropy.units as u
 import matplotlib.pyplot as plt
 import numpy as np
-from astropy.coordinates import angular_separation
 from astropy.table import Table, vstack
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,7 +13,7 @@ from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
 from ..classifier.plots import plot_scores
 from ..classifier.roc import ROC
 from ..classifier.sample import Sample
-from ..columns import event_weights, values
+from ..columns import event_weights, separation, values
 from ..plotting import get_axes, plot_binned
 from ..splits import shower_ids
 
@@ -34,8 +33,7 @@ def _common(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
 
 def theta(events: Table) -> np.ndarray:
     """The angle between each event's true and reconstructed direction, in degrees."""
-    names = ("true_az", "true_alt", "reco_az", "reco_alt")
-    return np.rad2deg(angular_separation(*(values(events, name, u.rad) for name in names)))
+    return separation(events, "true", "reco").to_value(u.deg)
 
 
 def _containment(events: Table) -> tuple[float, float]:
