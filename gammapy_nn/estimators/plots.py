@@ -83,7 +83,7 @@ def plot_spectra(result: SeparationResult, ax: Axes | None, truth: Map | None) -
         ylabel="Counts per bin",
         ylim=(max(0.3, 1e-5 * counts.max()), 2 * counts.max()),
     )
-    ax.legend()
+    ax.legend(fontsize="small", ncols=1 + (len(result.components) > 4))
     return ax
 
 
@@ -108,7 +108,8 @@ def plot_profile(result: SeparationResult, ax: Axes | None, truth: Map | None) -
 def plot_sources(result: SeparationResult) -> Figure:
     """See `SeparationResult.plot_sources`."""
     n = len(result.sources) + 1
-    columns, rows = min(n, 3), -(-n // 3)
+    columns = n if n < 4 else max(3, -(-n // 2)) if n < 9 else 4
+    rows = -(-n // columns)
     figure = plt.figure(figsize=(4.7 * columns, 4 * rows), layout="constrained")
     grid = figure.add_gridspec(rows, columns)
     for i, part in enumerate(result.sources):

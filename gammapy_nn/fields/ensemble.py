@@ -10,7 +10,7 @@ import torch
 from ..utils.seeds import RandomState, member_seeds
 from .constraints import background_ceiling
 from .folding import FoldedSource, Optics, fold, folded_sources
-from .grouping import group_sources
+from .grouping import group_sources, source_strengths
 from .likelihood import one_component, poisson_loss
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
@@ -27,6 +27,10 @@ approximate model, and its evidence an approximate integral."""
 
 STRETCH = 1.35
 """Members' correlation lengths span this factor to either side."""
+
+SELECTION = 1.3
+"""Factor on the variances of sources. Their units were chosen on the same counts, which a posterior
+of their weights does not know. It comes from the scatter on simulated sources of many shapes."""
 
 MEMBER_VIEWS = ("image", "spectrum", "total")
 
@@ -56,7 +60,7 @@ def separate(
         base = minimise(fold(base.model, optics), 30, tolerance=0.2)
         base = prune(base, whole_sources=False)
     cubes = [run.cube for run in runs]
-    strengths = _strengths(base)
+    strengths = source_strengths(base)
     stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
     average, members, log_weights = Average(), [], []
     for i, (seed, stretch) in progress(list(enumerate(zip(seeds, stretches, strict=True)))):
@@ -76,6 +80,8 @@ def separate(
         members.append(Member(fit.loss, fit.losses, fit.converged, values))
     for member, log_weight in zip(members, log_weights, strict=True):
         member.weight = math.exp(log_weight - average.log_weight)
+    for key, (value, variance) in average.estimates.items():
+        average.estimates[key] = value, variance * (1 if key[0] == "background" else SELECTION)
     loss = sum(member.weight * member.loss for member in members)
     ts = max(2 * (found.null_loss - loss), 0.0) if base.model.sources else 0.0
     interval = (
@@ -108,16 +114,6 @@ def _train(model: Model, n_steps: int, threshold: bool) -> Fit:
         capped = minimise(model, n_steps, tune=False, hold_background=True)
         fit = replace(capped, losses=fit.losses + capped.losses)
     return fit
-
-
-def _strengths(fit: Fit) -> list[float]:
-    """About the test statistic of each source."""
-    strengths = np.zeros(len(fit.model.sources))
-    for run in fit.model.runs:
-        parts = fit.model.parts(run)
-        expected = fit.model.expected(run, parts)
-        strengths += [float((part.counts**2 / part.take(expected)).sum()) for part in parts[1:]]
-    return strengths.tolist()
 
 
 def _interval(estimates: Estimates) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
@@ -12,10 +13,13 @@ from .model import Model
 from .optimiser import Fit, minimise
 from .search import Snapshot, prune
 from .source import Source
-from .units import N_WEIGHTS, join_units, new_unit
+from .units import N_WEIGHTS, join_units, new_unit, unit_sizes
 
 SPLIT_TS = 20.0
 """Twice the gain in log-probability that makes two overlapping sources of one."""
+
+SPOT, SPOT_TS = 6.0, 40.0
+"""A spot this many times smaller than the emission about it, and this strong, is another source."""
 
 MAX_SOURCES = 12
 
@@ -26,7 +30,8 @@ def group_sources(
     """The fit, and for each source to report, the numbers of its pieces in the model.
 
     Pieces that do not touch always have their own spectra. A piece is split in two where that is
-    needed to reach ``n_sources`` or, for "auto", where two displaced spectra fit better than one.
+    needed to reach ``n_sources`` or, for "auto", where two displaced spectra fit better than one,
+    or a bright spot lies off the middle of wide emission.
     ``anchors`` has a row (x, y, radius) for each source, and fixes their order.
     """
     if not fit.model.sources:
@@ -47,6 +52,16 @@ def group_sources(
     pieces, leads = linear_sum_assignment(distance)
     owner[pieces] = leads
     return fit, [(owner == k).nonzero()[0].tolist() for k in range(len(leaders))]
+
+
+def source_strengths(fit: Fit) -> list[float]:
+    """About the test statistic of each source."""
+    strengths = np.zeros(len(fit.model.sources))
+    for run in fit.model.runs:
+        parts = fit.model.parts(run)
+        expected = fit.model.expected(run, parts)
+        strengths += [float((part.counts**2 / part.take(expected)).sum()) for part in parts[1:]]
+    return strengths.tolist()
 
 
 def _moments(model: Model) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,7 +91,8 @@ def _best_split(fit: Fit, anchors: Tensor | None, forced: bool) -> Fit | None:
         _, centres, sizes = _moments(trial.model)
         # Two spectra about one centre are what a point spread function gives any one source.
         apart = (centres[i] - centres[k]).norm() > max(0.3 * float(sizes[[i, k]].min()), 0.5)
-        earned = apart and 2 * (fit.objective - trial.objective) > SPLIT_TS
+        spot = sizes[i] > SPOT * sizes[k] and source_strengths(trial)[k] > SPOT_TS
+        earned = apart and (spot or 2 * (fit.objective - trial.objective) > SPLIT_TS)
         if (forced or earned) and (best is None or trial.log_evidence > best.fit.log_evidence):
             best = Snapshot(trial)
         start.restore()
@@ -106,7 +122,9 @@ def _splits(model: Model, anchors: Tensor | None) -> Iterator[tuple[list[Source]
         yield with_pair(0, first.plain(), first.plain(unit))
     for i, source in enumerate(model.sources):
         order = source.units.value[::N_WEIGHTS].argsort(descending=True).tolist()
-        for k in order[: 0 if len(order) == 1 else 1 if len(order) == 2 else 4]:
+        spots = (SPOT * unit_sizes(source.units) < _moments(model)[2][i]).nonzero()[:, 0].tolist()
+        brightest = order[: 0 if len(order) == 1 else 1 if len(order) == 2 else 4]
+        for k in dict.fromkeys(brightest + spots * (len(order) > 1)):
             rest = join_units([source.units], [j for j in order if j != k])
             yield with_pair(i, source.plain(rest), source.plain(join_units([source.units], [k])))
         yield with_pair(i, *_halves(model, i))

@@ -41,6 +41,13 @@ def test_auto_counts_sources(n):
     assert len(Estimator(n_members=1, n_sources="auto").run(stacked(*models).sample()).sources) == n
 
 
+def test_point_source_on_wide_emission_of_the_same_spectrum():
+    models = blob(1.5e-10, sigma=0.55, name="wide"), blob(1e-11, sigma=0.01, east=0.5, name="point")
+    result = Estimator(n_members=1, n_sources="auto").run(stacked(*models).sample())
+    assert len(result.sources) == 2
+    assert result.sources[1].position.separation(models[1].position) < 0.04 * u.deg
+
+
 def test_source_that_shrinks_with_energy_keeps_its_total():
     mock = stacked(blob(5e-11))
     radius = mock.source.geom.to_image().separation(TARGET).deg
