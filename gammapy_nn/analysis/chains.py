@@ -21,6 +21,8 @@ from . import chains_plots
 from .chains_measure import METHODS, SHAPES, Chain
 from .selection import open_data_store
 
+__all__ = ["ChainComparison", "compare_chains"]
+
 TABLES = ("statistics", "positions", "spectra", "theta_squared", "sensitivity")
 PLOTS = ("theta_squared", "excess_maps", "spectra", "sensitivity")
 _BINS_PER_DECADE = 5

@@ -34,6 +34,11 @@ def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
     expected = (base * cube.mask).sum(1)
     scale = counts.sum() / expected.sum()
     features, weights = spectrum_layer(t, *(FREE_SPECTRUM if learn else CORRECTION))
+    peak = int(counts.argmax())
+    if not learn and cube.mask[:peak].any():
+        # The threshold is among the fitted energies. Nothing predicts the counts near it.
+        doubt = 0.04 + (-(cube.log_energy - cube.log_energy[peak]).clamp(min=0) / 0.3).exp()
+        weights.prior.width[-len(t) :] = weights.prior.typical[-len(t) :] = doubt
     # A weighted linear fit to the logarithm of the counts in each plane.
     trust = (counts + 0.3) * (expected > 0)
     prior_counts = 0.3 * (1 if learn else (scale * expected).clamp(max=1)) + TINY

@@ -17,10 +17,13 @@ errors of real backgrounds."""
 MARGIN = 1.6
 """In pixels, about those."""
 
+MAX_UNITS = 12
+"""A mask needs the outline of the brightest emission, not every detail of a deep field."""
+
 
 def source_footprint(run: Run, xy: Tensor) -> np.ndarray:
     """Which of the positions ``xy`` lie on a source in ``run``."""
-    model = find_sources(Model([run])).fit.model
+    model = find_sources(Model([run]), max_units=MAX_UNITS).fit.model
     if not model.sources:
         return np.zeros(len(xy), bool)
     background, *sources = model.parts(run)

@@ -14,12 +14,13 @@ from .source import Energies
 TILTS = (0.0, 0.7, -0.7)
 """Trial spectra: the response's own, harder and softer."""
 
-SHAPES = ((1.4, 0.0), (2.0, 0.0), (1.2, 3.4), (1.2, 4.8))
-"""Width and ring radius of the filters, in cells. Cells double in size from level to level."""
+SHAPES = ((1.4, 0, 2), (2.0, 0, 2), (2.5, 0, 6), (3.5, 0, 6), (1.2, 3.4, 2), (1.2, 4.8, 2))
+"""Width, ring radius and power of the filters: Gaussians, disks and rings. Sizes are in cells,
+which double from level to level."""
 
-POINT = (0.8, 0.0)
+POINT = (0.8, 0, 2)
 
-INDEPENDENT = 0.25
+INDEPENDENT = 0.16
 """Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
 
 
@@ -31,6 +32,7 @@ class Candidate:
     y: float
     width: float
     radius: float
+    power: float
     tilt: float
     score: float
     variance: float
@@ -47,7 +49,7 @@ class Candidate:
     def log_p(self) -> float:
         """Log of the expected number of higher peaks in noise (their Euler characteristic)."""
         z = max(self.sigma, 1.0)
-        roughness = (self.cell / self.width) ** 2 * (0.5 if self.radius else 1.0)
+        roughness = (self.cell / self.width) ** 2 * (0.5 if self.radius else self.power**0.7 / 1.6)
         peaks = self.n_cells * roughness * z / (2 * math.pi) ** 1.5
         tail = 1 / (z * math.sqrt(2 * math.pi))
         return math.log(min(peaks + tail, max(self.n_cells, 1) * tail)) - z**2 / 2
@@ -55,7 +57,7 @@ class Candidate:
     def profile(self, xy: Tensor) -> Tensor:
         """The filter at positions ``xy``."""
         distance = (xy - xy.new_tensor([self.x, self.y])).norm(dim=1)
-        return _profile(distance, self.width, self.radius)
+        return _profile(distance, self.width, self.radius, self.power)
 
     @property
     def counts(self) -> float:
@@ -87,12 +89,12 @@ def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate],
         column, row = (cube.xy - low).round().long().T
         grid.index_add_(2, row * nx + column, torch.stack(cumulants))
     grid, cell, candidates = grid.view(3, len(TILTS), ny, nx), 1, []
-    shapes = [POINT] + [s for s in SHAPES if sum(s) <= largest]
+    shapes: list[tuple[float, float, int]] = [POINT] + [s for s in SHAPES if sum(s[:2]) <= largest]
     while shapes:
         candidates += _peaks(grid, shapes, cell, low)
         grid = 4 * torch.nn.functional.avg_pool2d(_even(grid), 2)
         cell *= 2
-        shapes = [s for s in SHAPES if sum(s) * cell <= largest]
+        shapes = [s for s in SHAPES if sum(s[:2]) * cell <= largest]
     _allow_for_fit([c for c in candidates if c.sigma > 1.5], fit, energies)
     candidates.sort(key=lambda c: c.log_p)
     expected_peaks = n_trials(candidates, energies) * math.exp(candidates[0].log_p)
@@ -104,8 +106,8 @@ def n_trials(candidates: list[Candidate], energies: Energies) -> float:
     return INDEPENDENT * len(candidates) * (len(TILTS) if len(energies.t) > 1 else 1)
 
 
-def _profile(distance: Tensor, width: float, radius: float) -> Tensor:
-    return (-(((distance - radius) / width) ** 2)).clamp(min=-60).exp()
+def _profile(distance: Tensor, width: float, radius: float, power: float) -> Tensor:
+    return (-(((distance - radius) / width) ** power)).clamp(min=-60).exp()
 
 
 def _significance(score: Tensor, variance: Tensor, skew: Tensor) -> Tensor:
@@ -122,7 +124,7 @@ def _even(grid: Tensor) -> Tensor:
 
 
 def _peaks(
-    grid: Tensor, shapes: list[tuple[float, float]], cell: int, low: Tensor
+    grid: Tensor, shapes: list[tuple[float, float, int]], cell: int, low: Tensor
 ) -> list[Candidate]:
     """The highest peak of each filter on one level's grid of cumulants."""
     ny, nx = grid.shape[-2:]
@@ -132,8 +134,8 @@ def _peaks(
     powers = low.new_tensor([1, 2, 3])[:, None, None, None]
     transform, seen = torch.fft.rfft2(grid, size), grid[1, 0] > 0
     peaks = []
-    for width, radius in shapes:
-        kernel = torch.fft.rfft2(_profile(distance, width, radius) ** powers)
+    for width, radius, power in shapes:
+        kernel = torch.fft.rfft2(_profile(distance, width, radius, power) ** powers)
         filtered = torch.fft.irfft2(transform * kernel, size)[..., :ny, :nx]
         score, variance, skew = filtered
         # Rounding in the transform leaves noise where the cumulants are far below their peak.
@@ -146,7 +148,17 @@ def _peaks(
         u, v, w = filtered[:, tilt, row, column].tolist()
         peaks.append(
             Candidate(
-                x, y, width * cell, radius * cell, TILTS[tilt], u, v, w, int(seen.sum()), cell
+                x,
+                y,
+                width * cell,
+                radius * cell,
+                power,
+                TILTS[tilt],
+                u,
+                v,
+                w,
+                int(seen.sum()),
+                cell,
             )
         )
     return peaks

@@ -58,7 +58,7 @@ class Snapshot:
         return self.fit
 
 
-def find_sources(model: Model, fills_field: bool = False) -> Detection:
+def find_sources(model: Model, fills_field: bool = False, max_units: int = MAX_UNITS) -> Detection:
     """Fit the background of ``model``, and add the sources that the counts show.
 
     Sources are first grown on a stiff background, which cannot swallow them. If some are wide,
@@ -72,7 +72,9 @@ def find_sources(model: Model, fills_field: bool = False) -> Detection:
     energies = Energies.of([run.cube for run in model.runs])
     xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
     radius = math.sqrt(2 * float(xy.var(0, correction=0).sum()))
-    search = _Search(energies, (1.0 if fills_field else 0.85) * radius, WIDE * radius, fills_field)
+    search = _Search(
+        energies, (1.0 if fills_field else 0.85) * radius, WIDE * radius, fills_field, max_units
+    )
     fit = prune(_released(search.grow(fit).model, restart=False))
     if search.n_wide(fit.model) and any(w.prior.loose is not None for w in model.weights):
         stiff = Snapshot(fit)
@@ -101,10 +103,11 @@ class _Search:
     largest: float
     wide: float
     fills_field: bool
+    max_units: int
 
     def grow(self, fit: Fit) -> Fit:
         """Add units until no candidate earns its place."""
-        while sum(len(source.units) for source in fit.model.sources) < 8 * MAX_UNITS:
+        while sum(len(source.units) for source in fit.model.sources) < 8 * self.max_units:
             grown = self._add_best(fit, scan(fit, self.energies, self.largest)[0])
             if grown is None:
                 break

@@ -113,7 +113,8 @@ def project_template(geom: Geom, observation: Observation) -> Map | None:
     """The observation's background response on ``geom``, as gammapy projects it."""
     if not has_template(observation):
         return None
-    return QuickMapDatasetMaker().make_background(geom, observation)
+    with np.errstate(over="ignore"):  # gammapy extrapolates beyond the response, then drops that
+        return QuickMapDatasetMaker().make_background(geom, observation)
 
 
 def has_template(observation: Observation) -> bool:

@@ -62,8 +62,13 @@ class Sample:
         axis = MapAxis.from_energy_edges(np.exp(edges), unit="TeV")
         field = events.field(axis, pixel, REACH * binning.radius, REACH * binning.radius, irf)
         seen = field.mask.any(0)
+        if not seen.any():
+            raise CannotModel("its background response covers none of its events")
         if irf:
             template = np.nan_to_num(field.flat(field.dataset.background), posinf=0).clip(min=0)
+            # Beside a response's empty cells, its interpolation in the logarithm runs wild.
+            usual = np.quantile(template[:, seen], 0.9, axis=1, keepdims=True)
+            template *= (template > 1e-4 * usual) & (template < 100 * usual)
         else:
             ontime = events.observation.observation_time_duration.to_value("s")
             template = ontime * np.outer(np.diff(edges), field.solid_angles())

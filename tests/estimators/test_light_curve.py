@@ -47,7 +47,7 @@ def test_stack_expects_what_its_parts_do():
     """On this energy axis, gammapy's own stack forgets the first run's threshold."""
     axis = MapAxis.from_energy_bounds(0.7, 20, 4, unit="TeV")
     geom = WcsGeom.create(skydir=GEOM.center_skydir, width=1.6, binsz=0.1, axes=[axis])
-    datasets = mock_datasets([], geom, 2).sample()
+    datasets = mock_datasets([], geom, 2, wobble=0 * u.deg).sample()
     datasets[0].mask_safe.data[0] = False
     datasets.append(stacked(list(datasets), "stack"))
     datasets.models = [blob()]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from astropy import units as u
+from gammapy.datasets import MapDataset
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn.simulation import MockCube
@@ -43,8 +44,11 @@ def test_auto_counts_sources(n):
 
 def test_point_source_on_wide_emission_of_the_same_spectrum():
     models = blob(1.5e-10, sigma=0.55, name="wide"), blob(1e-11, sigma=0.01, east=0.5, name="point")
-    result = Estimator(n_members=1, n_sources="auto").run(stacked(*models).sample())
+    mock = stacked(*models)
+    dataset = MapDataset(counts=mock.sample(), background=mock.background)
+    result = Estimator(n_members=1, n_sources="auto").run(dataset)
     assert len(result.sources) == 2
+    assert abs(result.source_counts - total(mock.source)) < 3 * result.source_counts_err
     assert result.sources[1].position.separation(models[1].position) < 0.04 * u.deg
 
 

@@ -59,7 +59,7 @@ def test_response_of_a_lopsided_run_projects_to_the_same_map(runs, frame, tmp_pa
     observation = with_events(
         observation, rng.uniform(size=len(east)) < 0.7 + 0.1 * east - 0.05 * north
     )
-    maker = NNBackgroundMaker(circle(0.4))
+    maker = NNBackgroundMaker(circle(0.4)).fit([observation])
     maker.make_background_irf(observation).write(tmp_path / "bkg.fits")
     axis = MapAxis.from_energy_bounds(0.5, 5, 5, unit="TeV")
     geom = WcsGeom.create(

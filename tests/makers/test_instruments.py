@@ -63,7 +63,7 @@ def test_response_attached_to_a_hess_run_is_not_mirrored(hess, crab):
     maker = NNBackgroundMaker(circle(0.3, CRAB))
     ours = maker.run(dataset, observation).background
     observation.bkg = maker.make_background_irf(observation)
-    theirs = MapDatasetMaker().make_background(ours.geom, observation)
+    theirs = MapDatasetMaker(background_oversampling=3).make_background(ours.geom, observation)
     east, west = (
         [(m.data * dataset.mask_safe.data)[..., half].sum() for m in (ours, theirs)]
         for half in (slice(50), slice(50, None))

@@ -30,7 +30,7 @@ def _pairs(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
     "--out",
     metavar="FILE",
     required=True,
-    help="*.h5 for ctapipe DL2, or *.fits for a flat table.",
+    help="NAME.h5 for ctapipe DL2, or NAME.fits for a flat table.",
 )
 @click.option(
     "--column",

@@ -9,10 +9,11 @@ import click
 def command(config: str, overwrite: bool) -> None:
     """Turn DL2 events and simulations into a GADF data store, as the YAML file CONFIG says.
 
-    \b
     The least that CONFIG holds, with paths that start at its folder:
+
+    \b
       output: dl3
-      events: runs/*.dl2.h5    # leave out to make the IRFs alone
+      events: run-01.dl2.h5    # leave out to make the IRFs alone
       gammas: gammas.dl2.h5    # simulated, and not used in training
       hadrons: protons.dl2.h5  # optional, for the background rate
     """
