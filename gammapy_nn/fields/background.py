@@ -15,7 +15,7 @@ from .weights import Prior, Weights
 COARSE, FINE = 0.9, 0.33
 """Correlation lengths of the two hidden layers, in units of the field's radius."""
 
-FREE_SPECTRUM, CORRECTION = (3.0, 1.5, (0.3, 0.003, 1.0)), (0.3, 0.1, (0.04, 0.04, 3.0))
+FREE_SPECTRUM, CORRECTION = (3.0, 1.5, (0.3, 0.003, 1.0)), (0.15, 0.05, (0.04, 0.04, 3.0))
 """Priors of a background's `spectrum_layer`: without a template, and with one."""
 
 
@@ -35,7 +35,7 @@ def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
     scale = counts.sum() / expected.sum()
     features, weights = spectrum_layer(t, *(FREE_SPECTRUM if learn else CORRECTION))
     peak = int(counts.argmax())
-    if not learn and cube.mask[:peak].any():
+    if not learn and (cube.mask.any(1) & (counts < counts[peak] / 2))[:peak].any():
         # The threshold is among the fitted energies. Nothing predicts the counts near it.
         doubt = 0.04 + (-(cube.log_energy - cube.log_energy[peak]).clamp(min=0) / 0.3).exp()
         weights.prior.width[-len(t) :] = weights.prior.typical[-len(t) :] = doubt

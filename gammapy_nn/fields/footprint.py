@@ -17,14 +17,18 @@ errors of real backgrounds."""
 MARGIN = 1.6
 """In pixels, about those."""
 
+ALPHA = 2e-4
+"""Stricter than for a claim of a source: to hide a bump of the background would bias it low."""
+
 MAX_UNITS = 12
 """A mask needs the outline of the brightest emission, not every detail of a deep field."""
 
 
 def source_footprint(run: Run, xy: Tensor) -> np.ndarray:
     """Which of the positions ``xy`` lie on a source in ``run``."""
-    model = find_sources(Model([run]), max_units=MAX_UNITS).fit.model
-    if not model.sources:
+    found = find_sources(Model([run]), max_units=MAX_UNITS)
+    model = found.fit.model
+    if found.p_value > ALPHA:
         return np.zeros(len(xy), bool)
     background, *sources = model.parts(run)
     image = add_parts(torch.zeros_like(run.cube.mask), sources).sum(0)

@@ -63,8 +63,11 @@ class Events:
         """Of the field of view, in degrees."""
         if len(self.directions) < MIN_COUNTS:
             raise CannotModel(f"it has only {len(self.directions)} events")
-        core, rim = np.quantile(np.hypot(*self.xy.T), [CORE_SHARE, 0.99])
-        return float(max(core, rim / 2, 0.1))  # a flare may give most of the events
+        # A flare may give most of the events. They say nothing about the field.
+        cells, sizes = np.unique(np.round(self.xy @ [5, 5j]), return_counts=True)
+        spot = np.abs(self.xy @ [5, 5j] - cells[sizes.argmax()]) < 2
+        rest = self.xy[~spot] if 0.4 < spot.mean() < 1 else self.xy
+        return max(float(np.quantile(np.hypot(*rest.T), CORE_SHARE)), 0.1)
 
     def field(self, axis: MapAxis, pixel: float, fitted: float, reach: float, irf: bool) -> Field:
         """Counts on a square map out to ``reach`` degrees, to be fitted out to ``fitted``.

@@ -83,6 +83,13 @@ def test_batches_give_the_acceptance_of_one_fit(runs, outright, reduced, monkeyp
     assert np.median(np.abs(one / two - 1)) < 0.02
 
 
+def test_flare_does_not_shrink_the_field(runs):
+    source = np.asarray(runs[0].events.table["MC_ID"] > 0)
+    rows = np.append(np.tile(np.flatnonzero(source), 20), np.flatnonzero(~source)[::20])
+    (mask,) = NNBackgroundMaker().fit([with_events(runs[0], rows)]).found_sources
+    assert not mask.get_by_coord(TARGET) and mask.geom.width.min() > 4 * u.deg
+
+
 def test_bad_runs_are_left_out_or_named(runs, caplog):
     maker = NNBackgroundMaker(circle(0.4)).fit([with_events(runs[0], slice(3)), runs[1]])
     assert maker.is_fitted and "run 1: it has only 3 events" in caplog.text
