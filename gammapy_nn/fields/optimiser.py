@@ -77,7 +77,8 @@ class _Descent:
     def plan(self, tune: bool, settled: bool) -> float:
         """Linearise, tune the priors if the optimum is near, and return the gain of a full step."""
         self.curvature = Curvature.of(self.model)
-        for tunings_left in range(3 * tune, -1, -1):
+        n_tunings = 3 if len(self.model.runs) == 1 else 2  # each costs a pass over the runs
+        for tunings_left in range(n_tunings * tune, -1, -1):
             self.precision = self.vector.precision()
             self.score = self.curvature.score - self.precision * (self.value - self.vector.mean)
             self.posterior = Posterior(self.curvature, self.precision + self.held)

@@ -107,7 +107,7 @@ class Adapter:
             usual[1] = scatter_prior(cube.xy, 0.5).width[run.own[1].weights.group]
         for term in run.own:
             term.weights.prior.release(restart=False)
-        fit = minimise(Model([coarsened(run)[0]]), tolerance=0.05)
+        fit = minimise(Model([coarsened(run)[0]]), tolerance=0.1)
         return Adapted(field, run, fit, hidden, found, torch.cat(usual))
 
 

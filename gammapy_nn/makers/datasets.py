@@ -90,8 +90,7 @@ def diagnose(adapted: Adapted) -> dict:
 
 def record(dataset: MapDataset, values: dict) -> None:
     """Write the diagnostics into a copy of ``dataset.meta_table``."""
-    table = dataset.meta_table.copy() if dataset.meta_table else Table()
-    n_runs = len(run_column(dataset, "OBS_ID"))
-    for name, value in (DIAGNOSTICS | values).items():
-        table[name] = [[value] * n_runs] if n_runs > 1 else [value] * max(len(table), 1)
-    dataset.meta_table = table
+    table, n_runs = dataset.meta_table or Table(), len(run_column(dataset, "OBS_ID"))
+    shape = (1, n_runs) if n_runs > 1 else max(len(table), 1)
+    columns = {name: np.full(shape, value) for name, value in (DIAGNOSTICS | values).items()}
+    dataset.meta_table = Table(dict(table.columns) | columns, meta=table.meta, copy=False)

@@ -92,7 +92,7 @@ def _train(
             runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
         runs[sample].cube = cube
     fit = minimise(
-        Model([runs[s] for s in samples]), 30, (0.1 if tune else 1.0) * len(samples), tune
+        Model([runs[s] for s in samples]), 30, (0.25 if tune else 2.0) * len(samples), tune
     )
     weights, factor = fit.model.shared_weights, fit.posterior.factor
     return weights, torch.cat([w.value for w in weights]), factor @ factor.T
