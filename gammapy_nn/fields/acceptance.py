@@ -23,6 +23,9 @@ PIXEL_KIND = (0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3)
 MAIN = [0, 1, 11, 12]
 """The two curvatures and the two gradients among those features."""
 
+HELD = 1.5
+"""How far a search lets radial units loosen before it has found the sources that they mimic."""
+
 N_NODES = 12
 
 CROWDING = 0.25
@@ -146,7 +149,9 @@ class Acceptance:
             nodes,
             conditions,
             Weights.zeros(Prior.of(spectral, nodes), torch.cat([fine, fine + 4, fine + 4])),
-            Weights.zeros(Prior.of(spatial, nodes), 4 * kind[:, None] + torch.tensor(PIXEL_KIND)),
+            Weights.zeros(
+                Prior.of(spatial, nodes).held(HELD), 4 * kind[:, None] + torch.tensor(PIXEL_KIND)
+            ),
             Weights.zeros(
                 Prior.of(moving, nodes), 2 * kind.repeat(2)[:, None] + torch.tensor([0, 0, 1, 1])
             ),
@@ -219,9 +224,8 @@ def scatter_prior(like: Tensor, size: float, curvature: float = 1.0) -> Prior:
     At ``size`` one it suits an instrument's template; ``curvature`` loosens the radial fall.
     """
     widths = [0.06 * curvature, 0.015 * math.sqrt(curvature), 0.04, 0.01]
-    return Prior.of(
-        [(size * w * e, size * w * e, 3.0) for e in (1, 0.8, 0.5, 0.3) for w in widths], like
-    )
+    groups = [(size * w * e, size * w * e, 3.0) for e in (1, 0.8, 0.5, 0.3) for w in widths]
+    return Prior.of(groups, like).held(HELD)
 
 
 def pointed_run(cube: Cube, view: View, radius: float, scatter: Prior, learn: bool) -> Run:

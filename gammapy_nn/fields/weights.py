@@ -38,6 +38,10 @@ class Prior:
         """Widths that stay as they are."""
         return cls(width, width, torch.full_like(width, FIXED))
 
+    def held(self, factor: float) -> "Prior":
+        """The same prior, whose widths grow by at most ``factor`` until it is released."""
+        return replace(self, loose=10 * factor * self.width)
+
     def copy(self) -> "Prior":
         """An independent prior with the same widths."""
         return replace(self)

@@ -7,7 +7,7 @@ import torch
 from gammapy.maps import Map
 
 from ..estimators.pointing import Pointing
-from ..fields.acceptance import Acceptance
+from ..fields.acceptance import HELD, Acceptance
 from ..fields.weights import Prior
 
 LAYERS = ("spectrum", "shape", "drift")
@@ -43,7 +43,8 @@ class Learned:
         )
         for name in LAYERS:
             getattr(network, name).value = tensors[name]
-        network.scatter = Prior(tensors["scatter"], tensors["scatter"], network.scatter.firmness)
+        scatter = Prior(tensors["scatter"], tensors["scatter"], network.scatter.firmness)
+        network.scatter = scatter.held(HELD)
         return network
 
     @property

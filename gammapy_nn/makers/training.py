@@ -53,6 +53,8 @@ def learn(
         if changed <= 0.2 * sum(hidden[s].sum() for s in samples):
             break
         _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=False)
+    for prior in (acceptance.scatter, acceptance.shape.prior):
+        prior.release(restart=False)
     first = _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=True)
     batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
     _combine(first, (_train(batch, hidden, acceptance, {}, False) for batch in batches))

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gammapy_nn import NNBackgroundMaker
+from gammapy_nn.simulation import mock_datasets
 from tests.sky import GEOM, TARGET, blob, circle, total
 
 MASK = circle(0.4)
@@ -34,6 +35,12 @@ def test_background_under_a_source(reduced, runs, use_irf, mask):
     ours = sum(total(maker.run(reduced(i), run).background, ON) for i, run in enumerate(runs))
     truth = sum(total(true_background(run), ON) for run in runs)
     assert abs(ours - truth) < 3.5 * truth**0.5
+
+
+def test_wide_source_at_the_pointing_is_not_taken_for_acceptance():
+    mock = mock_datasets(blob(8e-11, sigma=0.4), GEOM, 1, wobble=0 * u.deg)
+    background, truth = NNBackgroundMaker().run(mock.sample()[0]).background, mock.truth[0]
+    assert abs(total(background, ON) - total(truth.background, ON)) < 0.15 * total(truth.source, ON)
 
 
 def test_counts_under_the_mask_and_outside_the_fit_do_not_matter(reduced, runs):
