@@ -69,7 +69,14 @@ def with_faint_parts(units: Weights, halo: bool) -> Weights:
     log_counts, x, y, log_width, _, _, log_power, _ = max(rows)
     if halo and not parts and log_power < math.log(1.8):
         add(0.08 * math.exp(log_counts), x, y, 2.5 * (MIN_WIDTH + math.exp(log_width)), 1.5)
-    return join_units([units, *parts])
+    joined = join_units([units, *parts])
+    if parts:
+        # A unit whose place a new part takes must not grow into a wide source that no search found.
+        own = torch.arange(len(joined), device=joined.value.device) < len(units)
+        held = own & (joined.group % N_WEIGHTS == 3)
+        joined.mean = torch.where(held, joined.value, joined.mean)
+        joined.prior = Prior.fixed(torch.where(held, 0.25, joined.width))
+    return joined
 
 
 def unit_sizes(units: Weights) -> Tensor:
