@@ -95,8 +95,8 @@ class NNBackgroundMaker(Maker):
 
         The acceptance is a smooth function of energy, position in the field of view, zenith
         angle and optical efficiency. It corrects the runs' background responses; with
-        ``use_irf=False``, or if a run has none, it is learned outright. The sources are left out
-        of this and every later fit, together with ``exclusion_mask``.
+        ``use_irf=False``, or if a run has none, it is learned outright. With no
+        ``exclusion_mask``, the sources that it finds are left out of this and every later fit.
 
         Parameters
         ----------

@@ -33,7 +33,7 @@ Hidden = dict[Sample, np.ndarray]
 def learn(
     samples: list[Sample], radius: float, outright: bool, exclusion: Exclusion, seed: int
 ) -> Learned:
-    """The acceptance of ``samples``, with ``exclusion`` and the sources found left out."""
+    """The acceptance of ``samples``, without ``exclusion`` or, if None, the sources found."""
     given = {sample: sample.hidden(exclusion) for sample in samples}
     samples = _usable(samples, given, warn=True)
     acceptance = Acceptance.start(
@@ -46,7 +46,7 @@ def learn(
     runs: dict[Sample, Run] = {}
     # At first the acceptance is stiff, so that it takes in little of the sources.
     _train(samples[::n_batches], hidden, acceptance, runs, tune=False)
-    for _ in range(MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS if exclusion is None else 0):
         sources = search_sky(samples, acceptance, given, hidden, np.random.default_rng(seed))
         before, hidden = hidden, {s: given[s] | s.hidden(sources) for s in samples}
         changed = sum((hidden[s] != before[s]).sum() for s in samples)
@@ -94,7 +94,10 @@ def _train(
             runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
         runs[sample].cube = cube
     fit = minimise(
-        Model([runs[s] for s in samples]), 30, (0.25 if tune else 2.0) * len(samples), tune
+        Model([runs[s] for s in samples]),
+        6 if tune else 30,
+        (0.25 if tune else 2.0) * len(samples),
+        tune,
     )
     weights, factor = fit.model.shared_weights, fit.posterior.factor
     return weights, torch.cat([w.value for w in weights]), factor @ factor.T
