@@ -17,6 +17,7 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 
 import gammapy_nn
 
+from ..estimators.input_files import read_exclusion
 from ..utils.config import validate
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
@@ -25,7 +26,7 @@ from .checks import check_map, check_selection, check_settings, section
 from .comparison import BackgroundComparison, compare_backgrounds
 from .comparison_runs import make_method
 from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
-from .masks import read_exclusion, sky_region
+from .masks import sky_region
 from .reduction import Reduction, Stack
 from .runs import reduce_runs
 from .selection import check_files, open_data_store, select_ids, why_none_selected

@@ -11,6 +11,7 @@ from regions import Regions, SkyRegion
 
 from ..utils.files import PathLike, existing_file
 from ..utils.fits_file import open_fits
+from .exclusion import exclusion_parts
 from .field import MAX_BINS
 
 
@@ -29,12 +30,22 @@ def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset:
         return MapDataset(counts=_only_map(hdus, hdu), name=name)
 
 
-def read_exclusion(path: PathLike) -> Map | list[SkyRegion]:
-    """A FITS mask, or the regions in any other file."""
-    if not {".fits", ".fit", ".fts"} & {s.lower() for s in existing_file(path).suffixes}:
-        return read_regions(path)
-    with open_fits(path, "an exclusion mask") as hdus:
-        return _only_map(hdus, None)
+def read_exclusion(path: PathLike | None) -> Map | list[SkyRegion] | None:
+    """A FITS mask that is True where there is no source, read as gammapy does, or regions."""
+    if path is None:
+        return None
+    path = existing_file(path)
+    if path.suffix.lower() not in (".reg", ".ds9", ".crtf"):
+        with open_fits(path, "an exclusion mask") as hdus:
+            mask = Map.from_hdulist(hdus)
+            mask.data = mask.data.astype(bool)
+            exclusion_parts(mask)
+        return mask
+    regions = read_regions(path)
+    if not all(region.meta.get("include", True) for region in regions):
+        raise ValueError(f"Every region in {path} is excluded, so leave out the minus sign.")
+    exclusion_parts(regions)
+    return regions
 
 
 def read_regions(path: PathLike) -> list[SkyRegion]:

@@ -3,7 +3,8 @@ import pytest
 from astropy.table import Table
 from gammapy.maps import WcsGeom
 
-from gammapy_nn.analysis.masks import mask_on, read_exclusion
+from gammapy_nn.analysis.masks import mask_on
+from gammapy_nn.estimators.input_files import read_exclusion
 from tests.analysis.mock_store import TARGET
 
 GEOM = WcsGeom.create(skydir=TARGET, width=(3, 2), binsz=0.05, frame="galactic")

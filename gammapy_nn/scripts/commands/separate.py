@@ -68,7 +68,7 @@ def command(
     from ...estimators.input_files import read_counts, read_exclusion, read_regions
 
     estimator = EnsembleSeparationEstimator(
-        exclusion and read_exclusion(exclusion),
+        read_exclusion(exclusion),
         anchors=read_regions(anchors) if anchors else None,
         **settings,
     )
