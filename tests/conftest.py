@@ -4,9 +4,9 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
-import pytest  # noqa: E402
-from astropy.utils import data, iers  # noqa: E402
-from hypothesis import HealthCheck, settings  # noqa: E402
+import pytest
+from astropy.utils import data, iers
+from hypothesis import HealthCheck, settings
 
 iers.conf.auto_download = False
 data.conf.allow_internet = False

@@ -17,7 +17,7 @@ errors of real backgrounds."""
 MARGIN = 1.6
 """In pixels, about those."""
 
-ALPHA = 2e-4
+ALPHA = 3e-4
 """Stricter than for a claim of a source: to hide a bump of the background would bias it low."""
 
 MAX_UNITS = 12

@@ -20,7 +20,7 @@ which double from level to level."""
 
 POINT = (0.8, 0, 2)
 
-INDEPENDENT = 0.16
+INDEPENDENT = 0.25
 """Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
 
 

@@ -16,10 +16,10 @@ from .units import join_units, new_unit, unit_images, unit_sizes
 ALPHA = 0.01
 """A source is accepted when noise would give one as good in fewer than this share of fields."""
 
-WING_ALPHA, WING_SIGMA = 0.08, 3.3
+WING_ALPHA, WING_SIGMA = 0.125, 3.3
 """A small unit joins a source at this chance in noise, and never below this significance."""
 
-SEED_ALPHA = 0.05
+SEED_ALPHA = 0.08
 """A first source is tried at this chance in noise; `ALPHA` is tested after the fit."""
 
 WIDE = 0.25
