@@ -78,7 +78,7 @@ def light_curve(size, folder):
 
 
 def maker(size, folder):
-    """Four runs, on maps of 50 x 50 x 6 bins or ten times the pixels, and in an ON region."""
+    """Eight runs, on maps of 50 x 50 x 6 bins or ten times the pixels, and in an ON region."""
     runs = DataStore.from_dir(write_store(folder, 4, 2)).get_observations()
     geom, on = geometry(4, 0.08 / size**0.5, centre=TARGET), CircleSkyRegion(TARGET, 0.15 * u.deg)
     mask = ~geom.to_image().region_mask([CircleSkyRegion(TARGET, 0.3 * u.deg)])
@@ -99,7 +99,7 @@ def maker(size, folder):
 
 
 def workflow(size, folder):
-    """From three runs, or thirty, to a stacked map dataset."""
+    """From nine runs, or ninety, to a stacked map dataset."""
     store = write_store(folder, 3 * size, 3)
     for method in ("nn", "fov_background"):
         config = settings(store, method=method, general={"outdir": str(folder / method)})

@@ -66,6 +66,7 @@ def energy(size, folder):
     from sklearn.ensemble import RandomForestRegressor
 
     from gammapy_nn.reco import RFEnergyEstimator
+    from gammapy_nn.reco.trees import thread_count
 
     load("lightgbm")
     x, gammas = plain_gammas(1500 * size)
@@ -75,7 +76,7 @@ def energy(size, folder):
         "model_cls": "RandomForestRegressor",
         "model_config": SETTINGS,
         "log_target": True,
-        "n_jobs": -1,
+        "n_jobs": thread_count(None),
         "features": FEATURES,
         "QualityQuery": {"quality_criteria": [["seen", "hillas_intensity > 0"]]},
     }
@@ -85,7 +86,8 @@ def energy(size, folder):
     logs = "--provenance-log", folder / "provenance.log"
 
     def peer():
-        RandomForestRegressor(**SETTINGS, n_jobs=-1).fit(x, np.log10(gammas["true_energy"]))
+        forest = RandomForestRegressor(**SETTINGS, n_jobs=thread_count(None))
+        forest.fit(x, np.log10(gammas["true_energy"]))
 
     return [
         ("Python", lambda: RFEnergyEstimator().fit(gammas), FOREST, peer),
@@ -148,6 +150,7 @@ def apply(size, folder):
     from sklearn.ensemble import RandomForestRegressor
 
     from gammapy_nn.reco import RFEnergyEstimator, apply_to_file
+    from gammapy_nn.reco.trees import thread_count
 
     os.chdir(folder)
     (x, gammas), (matrix, table) = plain_gammas(2000), plain_gammas(30_000 * size)
@@ -155,7 +158,7 @@ def apply(size, folder):
     measure(lambda: (train("gammas.h5"), RFEnergyEstimator().fit(gammas).write("plain")))
     events, model = repeated("gammas.h5", 5 * size), RFEnergyEstimator.read("plain")
     forest = RandomForestRegressor(**SETTINGS).fit(x, np.log10(gammas["true_energy"]))
-    forest.n_jobs = -1
+    forest.n_jobs = thread_count(None)
     files = ["-i", events, "-r", "peer.pkl", "-o", "out.h5", "--overwrite"]
     return [
         ("Python, table", lambda: model.predict(table), FOREST, lambda: forest.predict(matrix)),
