@@ -140,7 +140,7 @@ class OldSource(EventSource):
 
 
 def converted(particle):
-    """The path of the ``"gamma"`` or ``"proton"`` file, converted once into the temporary folder."""
+    """The path of the ``"gamma"`` or ``"proton"`` file, converted once into a temporary folder."""
     path = Path(tempfile.gettempdir()) / "gammapy_nn_benchmarks" / NAMES[particle]
     if path.exists():
         return path

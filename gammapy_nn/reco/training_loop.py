@@ -142,6 +142,8 @@ class History:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the losses against the epoch."""
+        from matplotlib.ticker import MaxNLocator
+
         from .plotting import get_axes
 
         ax = get_axes(ax)
@@ -150,7 +152,7 @@ class History:
                 ax.plot(np.arange(len(losses)) + 1, losses, marker=".", label=label)
         ax.axvline(self.best_epoch + 1, color="0.5", linestyle=":", label="weights kept")
         ax.set(xlabel="Epoch", ylabel="Loss")
-        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend()
         return ax
 
