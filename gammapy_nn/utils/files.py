@@ -39,9 +39,7 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
     return path
 
 
-def check_outputs(
-    outputs: Sequence[PathLike], inputs: Sequence[PathLike], overwrite: bool
-) -> None:
+def check_outputs(outputs: Sequence[PathLike], inputs: Sequence[PathLike], overwrite: bool) -> None:
     """Refuse missing inputs, outputs that may not be written, and any file that is named twice."""
     paths = [existing_file(path) for path in inputs]
     paths += [check_writable(path, overwrite) for path in outputs]
