@@ -28,6 +28,8 @@ class Binning:
 
     Examples
     --------
+    >>> from astropy import units as u
+    >>> from gammapy_nn.reco.classifier import Binning
     >>> binning = Binning({"f_hit": [0.1, 0.3, 1], "zenith": [0, 30, 45] * u.deg})
     """
 
