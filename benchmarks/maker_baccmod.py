@@ -21,7 +21,7 @@ from maker_empty_sky import predict, prepare
 from gammapy_nn import NNBackgroundMaker
 from gammapy_nn.utils.irf_gaps import QuickMapDatasetMaker
 
-BEST = (6, True)
+BEST = (6, False)
 
 
 def tilted():
