@@ -90,7 +90,8 @@ def _best_split(fit: Fit, anchors: Tensor | None, forced: bool) -> Fit | None:
         trial = minimise(replace(fit.model, sources=sources), 30, tolerance=0.2)
         _, centres, sizes = _moments(trial.model)
         # Two spectra about one centre are what a point spread function gives any one source.
-        apart = (centres[i] - centres[k]).norm() > max(0.3 * float(sizes[[i, k]].min()), 0.5)
+        small, large = sorted(sizes[[i, k]].tolist())
+        apart = (centres[i] - centres[k]).norm() > max(min(0.3 * large, 3 * small), 0.5)
         spot = sizes[i] > SPOT * sizes[k] and source_strengths(trial)[k] > SPOT_TS
         earned = apart and (spot or 2 * (fit.objective - trial.objective) > SPLIT_TS)
         if (forced or earned) and (best is None or trial.log_evidence > best.fit.log_evidence):

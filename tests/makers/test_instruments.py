@@ -44,7 +44,8 @@ def test_hess_crab_with_no_mask(crab, use_irf):
 
 def test_estimator_on_the_hess_crab(crab):
     stack = Datasets(crab[1]).stack_reduce()
-    result = EnsembleSeparationEstimator(n_members=2).run(stack)
+    result = EnsembleSeparationEstimator(n_members=2, n_sources="auto").run(stack)
+    assert len(result.sources) == 1  # the point spread function's halo is no second source
     aperture = stack.counts.geom.region_mask([circle(0.11, CRAB)])
     assert total(result.source, aperture) == pytest.approx(320, rel=0.1)
 
