@@ -12,6 +12,7 @@ from gammapy.data import Observation
 from gammapy.datasets import Datasets, MapDataset
 from gammapy.makers import Maker
 
+from ..estimators.inputs import masked_dispersion
 from ..utils.files import expand
 from ..utils.offline import offline
 from ..utils.parallel import ordered_map
@@ -91,6 +92,8 @@ def reduce_runs(
         state += "" if run.used else ", not used"
         progress(f"Run {row['name']} ({len(rows)}/{len(tasks)}): {state}")
         if run.dataset is not None:
+            if stack and background.method == "nn" and config.datasets.type == "3d":
+                run.dataset.edisp = masked_dispersion(run.dataset)
             (stack.add if stack else datasets.append)(run.dataset)
     if not any(row["used"] for row in rows):
         cause = rows[0]["notes"] or "The safe mask leaves no bin."
