@@ -23,6 +23,14 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     """No test draws on the axes that another has left open."""

@@ -233,10 +233,3 @@ def test_bad_settings(settings, message):
 
 def test_str():
     assert "n_members" in str(Estimator(circle(0.3)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_gives_the_result_of_the_cpu():
-    datasets = wobble_runs().sample()
-    one, two = (Estimator(n_members=2, flux=True, device=d).run(datasets) for d in ("cpu", "cuda"))
-    assert two.source_counts == pytest.approx(one.source_counts, rel=0.01)

@@ -108,11 +108,21 @@ def test_bad_input_is_named():
         TrainingOptions(max_epochs=0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_trains_on_cuda():
     network = small_network()
     history = train_network(network, squared, line(), line(32), replace(OPTIONS, device="cuda"))
     assert history.validation[-1] < 0.1 and not network[0].weight.is_cuda
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("devices", [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")], ids=str)
+def test_resumes_on_any_device(devices, tmp_path):
+    first, second = (replace(OPTIONS, device=d, checkpoint=tmp_path / "state") for d in devices)
+    with pytest.raises(KeyboardInterrupt):
+        train_network(small_network(), failing_after(25), line(), line(32), first)
+    history = train_network(small_network(), squared, line(), line(32), second)
+    assert len(history.training) == OPTIONS.max_epochs and history.validation[-1] < 0.1
 
 
 @given(st.integers(0, 100), st.integers(1, 40))

@@ -76,7 +76,9 @@ class Camera:
         x, y = self.centres.real * u.deg, self.centres.imag * u.deg
         area, rotation = self.areas * u.deg**2, self.rotation * u.deg
         ids, shape = np.arange(len(self)), PixelShape(self.shape)
-        return CameraGeometry(self.name, ids, x, y, area, shape, rotation, frame=TelescopeFrame())
+        return CameraGeometry(
+            self.name, ids, x, y, area, shape, pix_rotation=rotation, frame=TelescopeFrame()
+        )
 
     @cached_property
     def spacing(self) -> float:

@@ -26,7 +26,8 @@ def _hexagonal_camera(rings=8, spacing=0.04, angle=0.0, name="Toy"):
     sites = (q + r * np.exp(1j * np.pi / 3))[np.abs(q + r) <= rings]
     xy = sites * spacing * np.exp(1j * np.radians(angle)) * u.m
     area = np.full(len(xy), np.sqrt(3) / 2 * spacing**2) * u.m**2
-    return CameraGeometry(name, np.arange(len(xy)), xy.real, xy.imag, area, "hex", angle * u.deg)
+    ids, turn = np.arange(len(xy)), angle * u.deg
+    return CameraGeometry(name, ids, xy.real, xy.imag, area, "hex", pix_rotation=turn)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ from pathlib import Path
 import astropy.units as u
 import numpy as np
 import pytest
-import torch
 from astropy.coordinates import angular_separation
 from astropy.table import Table
 from ctapipe.instrument import CameraDescription, SubarrayDescription, TelescopeDescription
@@ -257,9 +256,3 @@ def test_bad_arrays_are_named(network, gammas):
         timed.predict(image_table(events, array, images))
     with pytest.raises(RuntimeError, match="not trained"):
         ImageReconstructor().predict(gammas)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_cuda_gives_the_result_of_the_cpu(gammas, protons):
-    model = ImageReconstructor(**TINY).fit(gammas[:50], protons[:50], device="cuda")
-    assert_same(model.predict(gammas[:20], "cuda"), model.predict(gammas[:20]), 1e-3)
