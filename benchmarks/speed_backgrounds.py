@@ -24,6 +24,7 @@ from speed import command
 
 from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
 from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig
+from gammapy_nn.analysis.measure import set_first_steps
 from gammapy_nn.simulation import mock_datasets
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -34,7 +35,8 @@ SOURCE = gaussian(2e-11, 2.3, 0.2, 1, 0.3)
 
 def parametric(dataset, points):
     dataset.models = [SOURCE.copy(name="source"), FoVBackgroundModel(dataset.name)]
-    Fit().run([dataset])
+    set_first_steps(dataset.models)
+    assert Fit().run([dataset]).success
     if points:
         FluxPointsEstimator(AXIS.edges, selection_optional=["errn-errp", "ul"]).run([dataset])
 

@@ -32,6 +32,7 @@ from gammapy.modeling.models import (
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
 from ..makers import NNBackgroundMaker
+from ..makers.field_of_view import has_template
 from .backgrounds import make_maker
 from .masks import mask_on
 from .measure import fit_spectrum, power_law, region_statistics
@@ -126,15 +127,13 @@ class Chain:
         """For each run: its map with the background of its IRFs if it has one, and with ours."""
         cubes, empty = [], MapDataset.create(self.geom, binsz_irf=self.geom.width.max() / 2)
         for run, safe in zip(self.runs, self.safe, strict=True):
-            has_template = "bkg" in run.available_irfs
-            cube = MapDatasetMaker(["counts", *["background"] * has_template]).run(
-                empty.copy(), run
-            )
-            if has_template:
+            templated = has_template(run)
+            cube = MapDatasetMaker(["counts", *["background"] * templated]).run(empty.copy(), run)
+            if templated:
                 cube.mask_safe.data &= SafeMaskMaker.make_mask_bkg_invalid(cube)
             cube.mask_safe.data &= safe[:, None, None]
             ours = self._learned.run(cube.copy(), run)
-            cubes.append((cube if has_template else ours, ours))
+            cubes.append((cube if templated else ours, ours))
         return cubes
 
     def _ring(self) -> list[SpectrumDatasetOnOff]:

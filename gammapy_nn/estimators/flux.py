@@ -122,7 +122,7 @@ def flux_points(
     geom = RegionGeom.create(None, axes=axes)
     maps = {
         name: Map.from_geom(geom, data=np.array(table[name]).reshape(geom.data_shape))
-        for name in (*NORMS, "is_ul")
+        for name in NORMS
     }
     maps["success"] = Map.from_geom(geom, data=np.isfinite(maps["norm"].data))
     meta = {"n_sigma": 1, "n_sigma_ul": N_SIGMA_UL, "sed_type_init": "likelihood"}

@@ -11,7 +11,7 @@ from .canvas import Canvas
 from .field import Field
 from .flux import DNDE_UNIT, FLUX_UNIT, Flux, Piece
 from .responses import energy_band
-from .scaling import N_SIGMA_UL, Scaling
+from .scaling import Scaling
 
 
 def point_edges(fields: list[Field], wanted: u.Quantity | None) -> np.ndarray:
@@ -85,6 +85,6 @@ def _points(separation: Separation, name: str, fields: list[Field], edges: np.nd
         _, seen, signal, rest = columns[:, columns[0] == i]
         rows.append(Scaling(seen, signal, rest, totals[i]).estimate(1.0, scale_error))
     table = Table(rows)
-    table["is_ul"] = (name == "limit") | ~((table["ts"] >= N_SIGMA_UL**2) & (table["norm"] > 0))
+    table["is_ul"] |= name == "limit"
     table.add_columns([edges[:-1] * u.TeV, edges[1:] * u.TeV], [0, 0], ["e_min", "e_max"])
     return table

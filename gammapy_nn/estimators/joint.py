@@ -29,7 +29,7 @@ class RunBuilder:
             return self._pointed_runs(pointings) if like is None else _copies(like)
         starts = like or len(self.cubes) * [None]
         return [
-            field_run(cube, kind, rng, stretch, start)
+            field_run(start.cube if start else cube, kind, rng, stretch, start)
             for cube, kind, start in zip(self.cubes, self.kinds, starts, strict=True)
         ]
 

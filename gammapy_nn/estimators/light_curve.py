@@ -12,7 +12,7 @@ from gammapy.maps import MapAxis, TimeMapAxis
 from scipy.stats import chi2
 
 from .flux import Flux, flux_points
-from .scaling import N_SIGMA_UL, Scaling
+from .scaling import Scaling
 
 ALPHA = 0.01
 
@@ -101,9 +101,7 @@ def fit_light_curve(intervals: Iterable[Interval], flux: Flux | None) -> LightCu
         )
         if scaling.total > 0:
             fits.append(scaling)
-    table = Table(rows)
-    table["is_ul"] = ~((table["ts"] >= N_SIGMA_UL**2) & (table["norm"] > 0))
-    return LightCurve(table, _steady_p_value(fits), flux)
+    return LightCurve(Table(rows), _steady_p_value(fits), flux)
 
 
 def _inflation(interval: Interval, norms: np.ndarray, present: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 N_SIGMA_UL = 2
 """Of upper limits, as in gammapy."""
 
-NORMS = ("norm", "norm_err", "norm_errn", "norm_errp", "norm_ul", "ts")
+NORMS = ("norm", "norm_err", "norm_errn", "norm_errp", "norm_ul", "ts", "is_ul")
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Scaling:
         """The values of `NORMS`. Errors are multiplied by ``inflation``, and a relative
         ``scale_error`` is added in quadrature."""
         if not self.total > 0:
-            return dict.fromkeys(NORMS, np.nan)
+            return dict.fromkeys(NORMS, np.nan) | {"is_ul": True}
         norm = self.best()
         floor = self.statistic(norm)
 
@@ -67,4 +67,5 @@ class Scaling:
             "norm_errp": up,
             "norm_ul": max(norm, 0) + distance(N_SIGMA_UL, far),
             "ts": max(-floor, 0.0),
+            "is_ul": not (-floor >= N_SIGMA_UL**2 and norm > 0),
         }

@@ -149,7 +149,8 @@ class EnsembleSeparationEstimator(Estimator):
             edges = point_edges(fields, as_quantity(self.energy_edges))
         canvas = Canvas(fields)
         kinds = [self._background_kind(field) for field in fields]
-        with torch_threads_for(max(field.counts.size for field in fields)), torch.no_grad():
+        mode = torch.no_grad() if self.recipe == "paper" else torch.inference_mode()
+        with torch_threads_for(max(field.counts.size for field in fields)), mode:
             cubes = self._make_cubes(fields, kinds, canvas.geom)
             separation = self._separate(fields, cubes, kinds, canvas.geom)
         result = assemble(separation, fields, canvas, self._provenance(kinds))

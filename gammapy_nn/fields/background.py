@@ -1,6 +1,7 @@
 """The background network of a cube about which nothing else is known."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -65,16 +66,20 @@ def field_run(
 
     A polynomial surface and a coarse hidden layer change with energy; a fine layer does not, and
     stays shut unless the data demand it. ``stretch`` scales both layers' correlation lengths, and
-    ``like`` is a fitted run of the same kind to start from.
+    ``like`` is a fitted run of the same cube and kind to start from.
     """
-    base, spectrum, t = spectral_start(cube, learn=kind != "template")
+    if like is None:
+        base, spectrum, t = spectral_start(cube, learn=kind != "template")
+    else:
+        base, spectrum = like.base, replace(like.own[0], weights=like.own[0].weights.copy())
+        t = spectrum.planes[:, 1]  # the feature of the slope
     run = Run(cube, base, [spectrum])
     if kind != "flat":
-        seen = cube.xy[cube.mask.any(0)]
+        seen = cube.whole.xy[cube.whole.mask.any(0)]
         radius = max(math.sqrt(float(2 * seen.var(0, correction=0).sum())), 2.0)
         xy, seen = (cube.xy - seen.mean(0)) / radius, (seen - seen.mean(0)) / radius
         xy = xy.clamp(*seen.aminmax(dim=0))
-        surface = _surface(xy, seen)
+        surface, seen = _surface(xy, seen), xy[cube.mask.any(0)]
         coarse = smooth_layer(xy, cover(seen, 0.3, rng), COARSE * stretch, 15)
         fine = smooth_layer(xy, cover(seen, 0.25, rng), FINE * stretch, 40)
         trends = energy_trends(t, 4)
@@ -120,7 +125,6 @@ def _surface(xy: Tensor, seen: Tensor) -> Tensor:
 
 def _start_from(run: Run, fitted: Run) -> None:
     """Set the weights so that ``run`` has about the background and stiffness of ``fitted``."""
-    run.own[0].weights = fitted.own[0].weights.copy()
     for new, old in zip(run.own[1:], fitted.own[1:], strict=True):
         new.weights.prior = old.weights.prior.copy()
         rows = slice(None, None, max(1, len(new.pixels) // 2000))

@@ -7,28 +7,21 @@ from torch import Tensor
 
 from .likelihood import TINY
 from .linear import Term
-from .run import Cube, Run
-
-N_CELLS = 1600
-"""Pixels are merged for as long as this many remain."""
+from .run import Cube, Run, cell_sums
 
 
-def coarsened(run: Run) -> tuple[Run, int]:
+def coarsened(run: Run, n_cells: int) -> tuple[Run, int]:
     """The fitted bins of ``run`` summed in square cells, and the side of a cell in pixels.
 
-    Both runs have the same weights, so a fit of one is a fit of the other.
+    At least ``n_cells`` remain. Both runs have the same weights, so a fit of one is a fit of the other.
     """
     cube = run.cube
     seen = cube.mask.any(0).nonzero()[:, 0]
-    side = max(1, math.floor(math.sqrt(len(seen) / N_CELLS)))
-    places = cell_positions(cube.xy[seen], side).round().long()
-    low = places.amin(0)
-    stride = int(places[:, 0].max() - low[0]) + 1
-    keys = (places[:, 1] - low[1]) * stride + places[:, 0] - low[0]
-    keys, index = keys.unique(return_inverse=True)
+    side = max(1, math.floor(math.sqrt(len(seen) / n_cells)))
+    places, index = cell_numbers(cube.xy[seen], side)
 
     def total(values: Tensor) -> Tensor:
-        return values.new_zeros(len(values), len(keys)).index_add_(1, index, values[:, seen])
+        return cell_sums(values[:, seen], index, len(places))
 
     base = run.base * cube.mask
     weight = base.sum(0, keepdim=True) + TINY
@@ -37,7 +30,7 @@ def coarsened(run: Run) -> tuple[Run, int]:
         for t in run.own
     ]
     base = total(base)
-    xy = (torch.stack([keys % stride, keys // stride], 1) + low).to(base.dtype)
+    xy = places.to(base.dtype)
     known = None if cube.known is None else total(cube.known * cube.mask)
     mask = (base > 0).to(base.dtype)
     return Run(Cube(total(cube.counts), mask, xy, cube.log_energy, known=known), base, terms), side
@@ -46,3 +39,13 @@ def coarsened(run: Run) -> tuple[Run, int]:
 def cell_positions(xy: Tensor, side: int) -> Tensor:
     """Positions in units of cells."""
     return (xy + 0.5) / side - 0.5
+
+
+def cell_numbers(xy: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Column and row of each square cell that holds one of ``xy``, and the cell of each."""
+    places = cell_positions(xy, side).round().long()
+    low = places.amin(0)
+    stride = int(places[:, 0].max() - low[0]) + 1
+    keys = (places[:, 1] - low[1]) * stride + places[:, 0] - low[0]
+    keys, index = keys.unique(return_inverse=True)
+    return torch.stack([keys % stride, keys // stride], 1) + low, index

@@ -11,7 +11,8 @@ from ..utils.seeds import RandomState, member_seeds
 from .constraints import background_ceiling
 from .folding import FoldedSource, Optics, fold, folded_sources
 from .grouping import group_sources, source_strengths
-from .likelihood import one_component, poisson_loss
+from .likelihood import one_component
+from .merging import merged
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
 from .run import Run
@@ -63,13 +64,15 @@ def separate(
     strengths = source_strengths(base)
     stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
     average, members, log_weights = Average(), [], []
+    start = base.model if threshold else merged(base.model)
+    shift = base.model.loss() - start.loss()
     for i, (seed, stretch) in progress(list(enumerate(zip(seeds, stretches, strict=True)))):
         rng = np.random.default_rng(seed)
         sources = [
             s.detailed(cubes, ts, rng, faint=i % 3 != 1)
             for s, ts in zip(base.model.sources, strengths, strict=True)
         ]
-        model = Model(make_runs(rng, float(stretch), runs), sources, off_fraction)
+        model = Model(make_runs(rng, float(stretch), start.runs), sources, off_fraction)
         fit = _train(model, n_steps or 40, threshold)
         estimates = summarise(fit, groups)
         if optics and groups:
@@ -77,7 +80,9 @@ def separate(
         log_weights.append(fit.log_evidence / TEMPERATURE)
         average.add(estimates, log_weights[-1])
         values = {key: value for key, (value, _) in estimates.items() if key[2] in MEMBER_VIEWS}
-        members.append(Member(fit.loss, fit.losses, fit.converged, values))
+        members.append(
+            Member(fit.loss + shift, [x + shift for x in fit.losses], fit.converged, values)
+        )
     for member, log_weight in zip(members, log_weights, strict=True):
         member.weight = math.exp(log_weight - average.log_weight)
     for key, (value, variance) in average.estimates.items():
@@ -87,7 +92,7 @@ def separate(
     interval = (
         _interval(average.estimates) if base.model.sources else _limit(found, average.estimates)
     )
-    raw = sum(float(poisson_loss(c.counts, one_component(c.counts, c.mask), c.mask)) for c in cubes)
+    raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
     folded = folded_sources(base.model)
     if optics and not groups:
         folded = [_folded_limit(found, optics, average.estimates)]

@@ -11,8 +11,9 @@ from .weights import FIXED, Prior, Weights
 
 def gaussian_units(points: Tensor, centres: Tensor, width: float) -> Tensor:
     """A Gaussian of ``width`` about each centre, at each point."""
-    distance = torch.cdist(points / width, centres / width)
-    return distance.square_().mul_(-0.5).clamp_(min=-60).exp_()
+    points, centres = points / width, centres / width
+    exponent = torch.addmm(centres.square().sum(1), points, centres.T, beta=-0.5)
+    return exponent.sub_(0.5 * points.square().sum(1, keepdim=True)).clamp_(min=-60).exp_()
 
 
 def smooth_layer(points: Tensor, centres: Tensor, length: float, size: int) -> Tensor:

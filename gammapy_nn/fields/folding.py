@@ -151,6 +151,8 @@ class FoldedSource:
 
     def part(self, cube: Cube, derivatives: bool = False) -> Part:
         """Expected counts in ``cube``."""
+        if cube.cells:
+            return self.part(cube.whole, derivatives).among(cube.cells.pixels)
         lens, features = self.lenses[cube]
         sky = self.image.part(self.sky, derivatives)
         layers = sky.terms[::2]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .model import Model, add_parts
 from .run import Run
-from .search import find_sources
+from .search import Search, unit_significances
 
 CONTRASTS = ((0.02, 0.1), (0.06, 0.5))
 """A pixel is left out where sources add more than the first number's share to its background,
@@ -20,15 +20,24 @@ MARGIN = 1.6
 ALPHA = 3e-4
 """Stricter than for a claim of a source: to hide a bump of the background would bias it low."""
 
+SEED_ALPHA, CERTAIN = 0.01, 10.0
+"""A source at a greater chance than the first cannot reach `ALPHA`, and one of more sigma than the
+second needs no test."""
 MAX_UNITS = 12
 """A mask needs the outline of the brightest emission, not every detail of a deep field."""
 
 
 def source_footprint(run: Run, xy: Tensor) -> np.ndarray:
     """Which of the positions ``xy`` lie on a source in ``run``."""
-    found = find_sources(Model([run]), max_units=MAX_UNITS)
-    model = found.fit.model
-    if found.p_value > ALPHA:
+    search, fit = Search.start(Model([run]))
+    search.max_units, search.seed_alpha = MAX_UNITS, SEED_ALPHA
+    fit = search.grow(fit)
+    if fit.model.sources:
+        fit = search.settle(fit)
+    model = fit.model
+    if not model.sources or (
+        unit_significances(fit).max() < CERTAIN and search.test(fit).p_value > ALPHA
+    ):
         return np.zeros(len(xy), bool)
     background, *sources = model.parts(run)
     image = add_parts(torch.zeros_like(run.cube.mask), sources).sum(0)

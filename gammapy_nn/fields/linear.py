@@ -39,7 +39,7 @@ class Term:
         """``cube`` times each pixel feature, summed over pixels."""
         if self.pixels.ndim == 2:
             return cube @ self.pixels
-        return (cube[:, None] @ self.pixels)[:, 0]
+        return (cube[..., None, :] @ self.pixels)[..., 0, :]
 
 
 @dataclass(eq=False)
@@ -52,12 +52,22 @@ class Part:
 
     def take(self, cube: Tensor) -> Tensor:
         """The part's own pixels of a whole cube."""
-        return cube if self.where is None else cube[:, self.where]
+        return cube if self.where is None else cube[..., self.where]
+
+    def among(self, pixels: Tensor) -> "Part":
+        """The part in a cube that has only these sorted ``pixels``."""
+        assert self.where is not None
+        own = torch.isin(self.where, pixels, assume_unique=True).nonzero()[:, 0]
+        where = torch.searchsorted(pixels, self.where[own])
+        return Part(self.counts[:, own], [term.at(own) for term in self.terms], where)
 
     def project(self, cube: Tensor | None = None) -> Tensor:
-        """Gradient of ``sum(cube * counts)`` by the weights; of the total, with no ``cube``."""
+        """Gradient of ``sum(cube * counts)`` by the weights; of the total, with no ``cube``.
+
+        A stack of cubes gives a row for each.
+        """
         weighted = self.counts if cube is None else self.take(cube) * self.counts
-        return torch.cat([(t.planes.T @ t.by_plane(weighted)).flatten() for t in self.terms])
+        return torch.cat([(t.planes.T @ t.by_plane(weighted)).flatten(-2) for t in self.terms], -1)
 
     def spectrum_jacobian(self) -> Tensor:
         """Derivatives of the sum over pixels, of shape (planes, weights)."""
@@ -91,7 +101,7 @@ class Part:
     def image_variance(self, covariance: Tensor) -> Tensor:
         """Variance of the sum over planes."""
         out = self.counts.new_empty(self.counts.shape[1])
-        for rows in _chunks(len(out), len(covariance)):
+        for rows in chunks(len(out), len(covariance)):
             jacobian = self.image_jacobian(rows)
             out[rows] = ((jacobian @ covariance) * jacobian).sum(1)
         return out
@@ -136,8 +146,9 @@ def _overlap(one: Part, two: Part) -> tuple[Tensor | None, Tensor | None]:
     )
 
 
-def _chunks(n_rows: int, row_size: int) -> list[slice]:
-    step = max(256, CHUNK // max(row_size, 1))
+def chunks(n_rows: int, row_size: int, least: int = 256) -> list[slice]:
+    """Slices of at ``least`` so many rows, whose temporary arrays stay in cache."""
+    step = max(least, CHUNK // max(row_size, 1))
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
@@ -160,7 +171,7 @@ def _cross(one: Term, two: Term, cube: Tensor, known: dict[tuple[int, int], Tens
 def _pixel_sums(left: Tensor, right: Tensor, cube: Tensor) -> Tensor:
     """``sum over p of cube[m, p] * left[p, j] * right[p, k]``."""
     out = cube.new_zeros(len(cube), left.shape[-1], right.shape[-1])
-    for rows in _chunks(cube.shape[1], len(cube) * left.shape[-1]):
+    for rows in chunks(cube.shape[1], len(cube) * left.shape[-1]):
         out += (cube[:, None, rows] * left[..., rows, :].mT.contiguous()) @ right[..., rows, :]
     return out
 
@@ -176,6 +187,6 @@ def _diagonal(one: Term, two: Term, block: Tensor) -> Tensor:
     few_pairs = a * b < n_planes and one.pixels.ndim == two.pixels.ndim == 2
     middle = (middle if few_pairs else pairs @ middle).view(-1, j, k)
     out = block.new_empty(len(middle), one.pixels.shape[-2])
-    for rows in _chunks(out.shape[1], len(middle) * k):
+    for rows in chunks(out.shape[1], len(middle) * k):
         out[:, rows] = ((one.pixels[..., rows, :] @ middle) * two.pixels[..., rows, :]).sum(-1)
     return pairs @ out if few_pairs else out

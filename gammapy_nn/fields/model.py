@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .constraints import hat_factor
-from .likelihood import TINY, poisson_loss, poisson_residual
+from .likelihood import TINY, poisson_residual
 from .linear import Part, fisher_block
 from .run import Run
 from .source import Source
@@ -59,10 +59,7 @@ class Model:
 
     def loss(self) -> float:
         """Negative log-likelihood."""
-        return sum(
-            float(poisson_loss(run.cube.counts, self.expected(run), run.cube.mask))
-            for run in self.runs
-        )
+        return sum(run.cube.loss(self.expected(run)) for run in self.runs)
 
     def score(self, run: Run) -> Tensor:
         """Gradient of the log-likelihood of ``run``, by its own weights and the shared ones."""

@@ -1,24 +1,31 @@
 """Damped Fisher scoring, with the prior widths tuned to the evidence on the way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from .merging import exact_loss, merged
 from .model import Model
 from .posterior import Curvature, Posterior
 from .weights import Weights
 
 TUNE_BELOW = 100.0
 """Prior widths are tuned once a step promises less than this gain in log-likelihood."""
+MISMATCH, MAX_MERGINGS = 3.0, 4
+"""Pixels are merged anew, up to so often, if a fit has moved its cells' sums by this chi-square."""
 
 
 @dataclass
 class Fit:
-    """What `minimise` found. ``loss`` is the negative log-likelihood, without the prior."""
+    """What `minimise` found. ``loss`` is the negative log-likelihood, without the prior.
+
+    The steps were taken in the model ``merged``, and ``losses`` are its own.
+    """
 
     model: Model
+    merged: Model
     posterior: Posterior
     loss: float
     objective: float
@@ -148,6 +155,21 @@ def minimise(
     It stops when a step gains less than ``tolerance`` in log-probability. ``tune`` lets the data
     choose the prior widths, and ``hold_background`` fits the sources alone.
     """
+    for _ in range(MAX_MERGINGS):
+        fit = _descend(merged(model), n_steps, tolerance, tune, hold_background)
+        if fit.model.runs == model.runs:
+            return fit
+        loss, mismatch = exact_loss(fit.model)
+        if mismatch < MISMATCH:
+            break
+    shift = loss - fit.loss
+    objective, log_evidence = fit.objective + shift, fit.log_evidence - shift
+    return replace(fit, model=model, loss=loss, objective=objective, log_evidence=log_evidence)
+
+
+def _descend(
+    model: Model, n_steps: int, tolerance: float, tune: bool, hold_background: bool
+) -> Fit:
     descent, progress = _Descent(model, hold_background), math.inf
     for count in range(n_steps + 1):
         gain = descent.plan(tune, settled=progress < TUNE_BELOW / 10)
@@ -161,6 +183,5 @@ def minimise(
     objective = losses[-1] + descent.penalty(descent.value)
     volume = 0.5 * (float(descent.precision.log().sum()) - posterior.log_determinant())
     widths = sum(float(prior.log_density()) for prior in descent.vector.priors)
-    return Fit(
-        model, posterior, losses[-1], objective, volume + widths - objective, losses, converged
-    )
+    log_evidence = volume + widths - objective
+    return Fit(model, model, posterior, losses[-1], objective, log_evidence, losses, converged)

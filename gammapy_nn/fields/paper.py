@@ -102,7 +102,7 @@ def separate_as_published(
     losses, log_weights = [], []
     for image, spectrum in zip(images, spectra, strict=True):
         expected = spectrum @ image * cube.mask
-        losses.append(float(poisson_loss(cube.counts, expected, cube.mask)))
+        losses.append(cube.loss(expected))
         log_weights.append(
             (cube.counts * log_probability(cube.counts, expected)).sum() / cube.counts.sum()
         )
@@ -130,8 +130,8 @@ def separate_as_published(
         for key, value in values(i).items():
             estimates[key][1].add_((value - estimates[key][0]).abs(), alpha=weight)
     average = estimates["source", 0, "cube"][0] + estimates["background", 0, "cube"][0]
-    loss = float(poisson_loss(cube.counts, average, cube.mask))
-    raw = float(poisson_loss(cube.counts, one_component(cube.counts, cube.mask), cube.mask))
+    loss = cube.loss(average)
+    raw = cube.loss(one_component(cube.counts, cube.mask))
     tests = {"raw": 2 * (raw - loss), "smooth": 2 * (min(losses[n_members:]) - loss)}
     run = field_run(replace(cube), "flat" if flat else "smooth", np.random.default_rng(seeds[0]))
     p_value = find_sources(Model([run], [], off_fraction), flat or off_fraction > 0).p_value

@@ -59,16 +59,17 @@ class Posterior:
         self.shared_covariance = torch.cholesky_inverse(self.factor)
 
     def solve(self, vector: Tensor) -> Tensor:
-        """The covariance times ``vector``."""
-        *own, shared = vector.split(self.sizes)
+        """The covariance times ``vector``, or times each of its rows."""
+        *own, shared = vector.split_with_sizes(self.sizes, -1)
         for gain, piece in zip(self.gains, own, strict=True):
             shared = shared - piece @ gain
-        shared = self.shared_covariance @ shared
+        shared = shared @ self.shared_covariance
         pieces = [
-            torch.cholesky_solve(piece[:, None], factor)[:, 0] - gain @ shared
+            torch.cholesky_solve(piece.reshape(-1, len(factor)).T, factor).T.reshape_as(piece)
+            - shared @ gain.T
             for piece, factor, gain in zip(own, self.factors, self.gains, strict=True)
         ]
-        return torch.cat([*pieces, shared])
+        return torch.cat([*pieces, shared], -1)
 
     def variances(self) -> Tensor:
         """Diagonal of the covariance."""
@@ -90,8 +91,8 @@ class Posterior:
     def gather(self, gradients: list[Tensor]) -> Tensor:
         """One vector over all weights, from each run's vector over its own and the shared ones."""
         pairs = list(zip(gradients, self.sizes, strict=False))
-        shared = torch.stack([gradient[n:] for gradient, n in pairs]).sum(0)
-        return torch.cat([*(gradient[:n] for gradient, n in pairs), shared])
+        shared = torch.stack([gradient[..., n:] for gradient, n in pairs]).sum(0)
+        return torch.cat([*(gradient[..., :n] for gradient, n in pairs), shared], -1)
 
     def log_determinant(self) -> float:
         """Log-determinant of the inverse covariance."""

@@ -1,11 +1,12 @@
 """The data of one observation, and its background network."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from .likelihood import TINY
+from .likelihood import TINY, poisson_loss
 from .linear import Part, Term
 
 
@@ -27,6 +28,9 @@ class Cube:
         Expected counts that are neither background nor fitted.
     off
         The pixels under the hat, where the source is zero or limited.
+    cells
+        How its pixels were merged from those of another cube, if they were. The mask then weighs
+        each bin by the pixels that it stands for.
     """
 
     counts: Tensor
@@ -37,6 +41,16 @@ class Cube:
     response: Tensor | None = None
     known: Tensor | None = None
     off: Tensor | None = None
+    cells: "Cells | None" = None
+
+    @property
+    def whole(self) -> "Cube":
+        """The cube with every pixel."""
+        return self.cells.run.cube if self.cells else self
+
+    def loss(self, expected: Tensor) -> float:
+        """Negative log-likelihood of the ``expected`` counts."""
+        return float(poisson_loss(self.counts, expected, self.mask))
 
     def reach(self) -> Tensor:
         """The response in the fitted bins, summed over pixels."""
@@ -73,3 +87,27 @@ class Run:
             image = (counts * self.cube.mask).sum(0)
             counts *= torch.clamp(self.ceiling / (image + TINY), max=1)
         return Part(counts, terms)
+
+
+@dataclass(eq=False)
+class Cells:
+    """The ``pixels`` of ``run`` that stand for cells, and the ``index`` of each pixel's cell."""
+
+    run: Run
+    pixels: Tensor
+    index: Tensor
+
+    def total(self, values: Tensor) -> Tensor:
+        """Rows of values for each pixel, summed in each cell."""
+        return cell_sums(values, self.index, len(self.pixels))
+
+    @cached_property
+    def profile(self) -> Tensor:
+        """The background in each fitted bin, over that in the pixel that stands for it."""
+        counts = self.run.background().counts * self.run.cube.mask
+        return counts / (counts[:, self.pixels[self.index]] + TINY)
+
+
+def cell_sums(values: Tensor, index: Tensor, n_cells: int) -> Tensor:
+    """Each row of ``values``, summed over the columns with the same ``index``."""
+    return values.new_zeros(len(values), n_cells).scatter_add_(1, index.expand_as(values), values)

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
 from .likelihood import TINY, poisson_residual
+from .linear import chunks
+from .model import Model
 from .optimiser import Fit
+from .run import Run
 from .source import Energies
 
 TILTS = (0.0, 0.7, -0.7)
@@ -19,14 +23,21 @@ SHAPES = ((1.4, 0, 2), (2.0, 0, 2), (2.5, 0, 6), (3.5, 0, 6), (1.2, 3.4, 2), (1.
 which double from level to level."""
 
 POINT = (0.8, 0, 2)
+REACH = 9
+"""No filter reaches further, in cells."""
 
 INDEPENDENT = 0.25
 """Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
 
+Shape = tuple[float, float, int]
+
 
 @dataclass
 class Candidate:
-    """The best place for one filter. ``log_p`` allows for its positions, not for other filters."""
+    """The best place for one filter. ``log_p`` allows for its positions, not for other filters.
+
+    ``sigma`` is the significance at this one place.
+    """
 
     x: float
     y: float
@@ -39,11 +50,7 @@ class Candidate:
     skew: float
     n_cells: float
     cell: int
-
-    @property
-    def sigma(self) -> float:
-        """Significance at this one place."""
-        return float(_significance(*torch.tensor([self.score, self.variance, self.skew])))
+    sigma: float
 
     @property
     def log_p(self) -> float:
@@ -56,7 +63,7 @@ class Candidate:
 
     def profile(self, xy: Tensor) -> Tensor:
         """The filter at positions ``xy``."""
-        distance = (xy - xy.new_tensor([self.x, self.y])).norm(dim=1)
+        distance = (xy[:, 0] - self.x).square_().add_((xy[:, 1] - self.y).square_()).sqrt_()
         return _profile(distance, self.width, self.radius, self.power)
 
     @property
@@ -89,7 +96,7 @@ def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate],
         column, row = (cube.xy - low).round().long().T
         grid.index_add_(2, row * nx + column, torch.stack(cumulants))
     grid, cell, candidates = grid.view(3, len(TILTS), ny, nx), 1, []
-    shapes: list[tuple[float, float, int]] = [POINT] + [s for s in SHAPES if sum(s[:2]) <= largest]
+    shapes: list[Shape] = [POINT] + [s for s in SHAPES if sum(s[:2]) <= largest]
     while shapes:
         candidates += _peaks(grid, shapes, cell, low)
         grid = 4 * torch.nn.functional.avg_pool2d(_even(grid), 2)
@@ -107,7 +114,7 @@ def n_trials(candidates: list[Candidate], energies: Energies) -> float:
 
 
 def _profile(distance: Tensor, width: float, radius: float, power: float) -> Tensor:
-    return (-(((distance - radius) / width) ** power)).clamp(min=-60).exp()
+    return (distance - radius).div_(width).square_().pow_(power / 2).clamp_(max=60).neg_().exp_()
 
 
 def _significance(score: Tensor, variance: Tensor, skew: Tensor) -> Tensor:
@@ -123,65 +130,74 @@ def _even(grid: Tensor) -> Tensor:
     return torch.nn.functional.pad(grid, (0, grid.shape[-1] % 2, 0, grid.shape[-2] % 2))
 
 
-def _peaks(
-    grid: Tensor, shapes: list[tuple[float, float, int]], cell: int, low: Tensor
-) -> list[Candidate]:
+@cache
+def _kernel(width: float, radius: float, power: int) -> Tensor:
+    """The filter, its square and its cube, out to `REACH` cells."""
+    steps = torch.arange(-REACH, REACH + 1, dtype=torch.float64)
+    profile = _profile(torch.hypot(steps[:, None], steps), width, radius, power)
+    return torch.stack([profile, profile**2, profile**3])[:, None]
+
+
+def _peaks(grid: Tensor, shapes: list[Shape], cell: int, low: Tensor) -> list[Candidate]:
     """The highest peak of each filter on one level's grid of cumulants."""
     ny, nx = grid.shape[-2:]
-    size = next_fast_len(ny + 9, True), next_fast_len(nx + 9, True)
-    dy, dx = (torch.fft.fftfreq(n, 1 / n, dtype=low.dtype, device=low.device) for n in size)
-    distance = torch.hypot(dy[:, None], dx)
-    powers = low.new_tensor([1, 2, 3])[:, None, None, None]
+    size = next_fast_len(ny + REACH, True), next_fast_len(nx + REACH, True)
     transform, seen = torch.fft.rfft2(grid, size), grid[1, 0] > 0
-    peaks = []
-    for width, radius, power in shapes:
-        kernel = torch.fft.rfft2(_profile(distance, width, radius, power) ** powers)
-        filtered = torch.fft.irfft2(transform * kernel, size)[..., :ny, :nx]
-        score, variance, skew = filtered
+    corner, n_cells, peaks = (low + (cell - 1) / 2).tolist(), int(seen.sum()), []
+    for rows in chunks(len(shapes), 4 * transform.numel(), least=1):
+        kernels = torch.stack([_kernel(*shape) for shape in shapes[rows]], 1).to(grid)
+        filtered = torch.fft.irfft2(transform[:, None] * torch.fft.rfft2(kernels, size), size)
+        filtered = filtered[..., REACH : REACH + ny, REACH : REACH + nx].flatten(-2)
         # Rounding in the transform leaves noise where the cumulants are far below their peak.
-        variance += 1e-13 * variance.amax((1, 2), keepdim=True) + TINY
-        skew += 1e-13 * skew.amax((1, 2), keepdim=True) + TINY
-        sigma = _significance(score, variance, skew).nan_to_num_(0.0)
-        best = int((sigma if radius else sigma * seen).argmax())
-        tilt, row, column = best // (ny * nx), best // nx % ny, best % nx
-        x, y = (low + cell * low.new_tensor([column, row]) + (cell - 1) / 2).tolist()
-        u, v, w = filtered[:, tilt, row, column].tolist()
-        peaks.append(
-            Candidate(
-                x,
-                y,
-                width * cell,
-                radius * cell,
-                power,
-                TILTS[tilt],
-                u,
-                v,
-                w,
-                int(seen.sum()),
-                cell,
-            )
-        )
+        filtered[1:] += 1e-13 * filtered[1:].amax(-1, keepdim=True) + TINY
+        sigmas = _significance(*filtered).nan_to_num_(0.0)
+        for i, (width, radius, power) in enumerate(shapes[rows]):
+            sigma = sigmas[i] if radius else sigmas[i] * seen.flatten()
+            tilt, place = divmod(int(sigma.argmax()), ny * nx)
+            x, y = corner[0] + cell * (place % nx), corner[1] + cell * (place // nx)
+            shape = width * cell, radius * cell, power, TILTS[tilt]
+            score, variance, skew = filtered[:, i, tilt, place].tolist()
+            height = float(sigma[tilt, place])
+            peaks.append(Candidate(x, y, *shape, score, variance, skew, n_cells, cell, height))
     return peaks
 
 
 def _allow_for_fit(candidates: list[Candidate], fit: Fit, energies: Energies) -> None:
     """Take from each variance the share that the fitted weights have already absorbed."""
-    scores, variances = [0.0] * len(candidates), [0.0] * len(candidates)
-    overlaps: list[list[Tensor]] = [[] for _ in candidates]
-    for run in fit.model.runs:
-        cube, parts = run.cube, fit.model.parts(run, derivatives=True)
-        assert cube.response is not None
-        expected, t = fit.model.expected(run, parts), energies.t[energies.index(cube)]
-        ratio = cube.response * cube.mask / expected
-        residual, information = ratio * (cube.counts - expected), ratio * cube.response
-        for i, candidate in enumerate(candidates):
-            spectrum, image = (candidate.tilt * t).exp(), candidate.profile(cube.xy)
-            scores[i] += float(spectrum @ residual @ image)
-            variances[i] += float(spectrum**2 @ information @ image**2)
-            weighted = ratio * torch.outer(spectrum, image)
-            overlaps[i].append(torch.cat([part.project(weighted) for part in parts]))
-    for i, candidate in enumerate(candidates):
-        overlap = fit.posterior.gather(overlaps[i])
-        left = max(variances[i] - float(overlap @ fit.posterior.solve(overlap)), 0.1 * variances[i])
-        candidate.skew *= ((left + TINY) / candidate.variance) ** 1.5
-        candidate.score, candidate.variance = scores[i], left + TINY
+    if not candidates:
+        return
+    runs = zip(fit.model.runs, fit.merged.runs, strict=True)
+    by_run = [_projections(candidates, fit.model, *pair, energies) for pair in runs]
+    scores, variances, overlaps = zip(*by_run, strict=True)
+    score, variance = torch.stack(scores).sum(0), torch.stack(variances).sum(0)
+    overlap = fit.posterior.gather(list(overlaps))
+    absorbed = (overlap * fit.posterior.solve(overlap)).sum(1)
+    left = torch.maximum(variance - absorbed, 0.1 * variance) + TINY
+    skew = score.new_tensor([c.skew / c.variance**1.5 for c in candidates]) * left**1.5
+    values = torch.stack([score, left, skew, _significance(score, left, skew)], 1).tolist()
+    for candidate, row in zip(candidates, values, strict=True):
+        candidate.score, candidate.variance, candidate.skew, candidate.sigma = row
+
+
+def _projections(
+    candidates: list[Candidate], model: Model, run: Run, merged: Run, energies: Energies
+) -> list[Tensor]:
+    """Each candidate's score in ``run``, its variance, and its covariance with the weights'."""
+    cube, cells, parts = run.cube, merged.cube.cells, model.parts(merged, derivatives=True)
+    assert cube.response is not None
+    expected, response = model.expected(run, None if cells else parts), cube.response * cube.mask
+    ratio = response / expected
+    residual, information = ratio * (cube.counts - expected), ratio * response
+    if cells:
+        ratio, share = cells.total(response) / model.expected(merged, parts), response.sum(0)
+        share /= cells.total(share[None])[0, cells.index] + TINY
+    t, found = energies.t[energies.index(cube)], []
+    for rows in chunks(len(candidates), max(ratio.numel(), len(cube.xy)), least=1):
+        spectra = (t.new_tensor([c.tilt for c in candidates[rows]])[:, None] * t).exp()
+        images = torch.stack([c.profile(cube.xy) for c in candidates[rows]])
+        scores = (spectra * (images @ residual.T)).sum(1)
+        variances = (spectra**2 * (images**2 @ information.T)).sum(1)
+        images = cells.total(images * share) if cells else images
+        weighted = ratio * spectra[:, :, None] * images[:, None]
+        found.append((scores, variances, torch.cat([part.project(weighted) for part in parts], 1)))
+    return [torch.cat(pieces) for pieces in zip(*found, strict=True)]

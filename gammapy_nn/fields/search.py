@@ -19,9 +19,6 @@ ALPHA = 0.01
 WING_ALPHA, WING_SIGMA = 0.125, 3.3
 """A small unit joins a source at this chance in noise, and never below this significance."""
 
-SEED_ALPHA = 0.08
-"""A first source is tried at this chance in noise; `ALPHA` is tested after the fit."""
-
 WIDE = 0.25
 """Size above which a unit could be background, in units of the field's radius."""
 
@@ -29,8 +26,6 @@ LUMPY = 8.0
 """Log of the prior odds against a lump in the background that is the strongest thing there."""
 
 TOUCHING = 0.2
-
-MAX_UNITS = 40
 
 
 @dataclass
@@ -58,52 +53,72 @@ class Snapshot:
         return self.fit
 
 
-def find_sources(model: Model, fills_field: bool = False, max_units: int = MAX_UNITS) -> Detection:
-    """Fit the background of ``model``, and add the sources that the counts show.
-
-    Sources are first grown on a stiff background, which cannot swallow them. If some are wide,
-    the other explanation is tried too, a loose background without them, and the evidence decides.
+def find_sources(model: Model, fills_field: bool = False) -> Detection:
+    """Fit the background of ``model``, add the sources that the counts show, and test them.
 
     ``fills_field`` allows sources as wide as the field, which only a rigid background can be
     told from.
     """
-    fit = minimise(model, tolerance=0.3)
-    _set_responses(model)
-    energies = Energies.of([run.cube for run in model.runs])
-    xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
-    radius = math.sqrt(2 * float(xy.var(0, correction=0).sum()))
-    search = _Search(
-        energies, (1.0 if fills_field else 0.85) * radius, WIDE * radius, fills_field, max_units
-    )
-    fit = prune(_released(search.grow(fit).model, restart=False))
-    if search.n_wide(fit.model) and any(w.prior.loose is not None for w in model.weights):
-        stiff = Snapshot(fit)
-        loose = prune(search.grow(_released(search.without_wide(fit.model), restart=True)))
-        odds = 0.0 if loose.model.sources else LUMPY
-        fit = loose if search.merit(loose) > search.merit(fit) + odds else stiff.restore()
-    # The test uses the stiffness found with the sources in place: real structure in the
-    # background has loosened it by then, and a real source has not.
-    state = Snapshot(fit)
-    null = minimise(replace(model, sources=[]), tolerance=0.1, tune=False)
-    candidates, p_value = scan(null, energies, search.largest)
-    if p_value >= ALPHA:
-        fit = null
-    elif fit.model.sources:
-        fit = state.restore()
-    else:  # structure that no source of limited size explains
-        fit, p_value = null, 1.0
-    return Detection(fit, null.loss, p_value, candidates[0], energies)
+    search, fit = Search.start(model, fills_field)
+    return search.test(search.settle(search.grow(fit)))
 
 
 @dataclass
-class _Search:
-    """Sizes in pixels: the ``largest`` filter, and above which a unit is ``wide``."""
+class Search:
+    """The steps of `find_sources`.
+
+    Sizes are in pixels: the ``largest`` filter, and above which a unit is ``wide``. A first source
+    is tried at the chance ``seed_alpha`` in noise; `ALPHA` is tested after the fit.
+    """
 
     energies: Energies
     largest: float
     wide: float
     fills_field: bool
-    max_units: int
+    max_units: int = 40
+    seed_alpha: float = 0.08
+
+    @classmethod
+    def start(cls, model: Model, fills_field: bool = False) -> tuple["Search", Fit]:
+        """A search of ``model``, and the fit of a stiff background, which swallows no source."""
+        fit = minimise(model, tolerance=0.3)
+        _set_responses(model)
+        energies = Energies.of([run.cube for run in model.runs])
+        xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
+        radius = math.sqrt(2 * float(xy.var(0, correction=0).sum()))
+        largest = (1.0 if fills_field else 0.85) * radius
+        return cls(energies, largest, WIDE * radius, fills_field), fit
+
+    def settle(self, fit: Fit) -> Fit:
+        """Let the data choose the background's stiffness, and drop what that makes needless.
+
+        If some sources are wide, the other explanation is tried too, a loose background without
+        them, and the evidence decides.
+        """
+        fit = prune(_released(fit.model, restart=False))
+        if self.n_wide(fit.model) and any(w.prior.loose is not None for w in fit.model.weights):
+            stiff = Snapshot(fit)
+            loose = prune(self.grow(_released(self.without_wide(fit.model), restart=True)))
+            odds = 0.0 if loose.model.sources else LUMPY
+            fit = loose if self.merit(loose) > self.merit(fit) + odds else stiff.restore()
+        return fit
+
+    def test(self, fit: Fit) -> Detection:
+        """Compare ``fit`` with the background alone.
+
+        That keeps the stiffness found with the sources in place: real structure in the background
+        has loosened it by then, and a real source has not.
+        """
+        state = Snapshot(fit)
+        null = minimise(replace(fit.model, sources=[]), tolerance=0.1, tune=False)
+        candidates, p_value = scan(null, self.energies, self.largest)
+        if p_value >= ALPHA:
+            fit = null
+        elif fit.model.sources:
+            fit = state.restore()
+        else:  # structure that no source of limited size explains
+            fit, p_value = null, 1.0
+        return Detection(fit, null.loss, p_value, candidates[0], self.energies)
 
     def grow(self, fit: Fit) -> Fit:
         """Add units until no candidate earns its place."""
@@ -124,7 +139,7 @@ class _Search:
             if ring not in trials:
                 host, share = _host(fit.model, candidate)
                 chance = share * n_trials(candidates, self.energies) * math.exp(candidate.log_p)
-                alone = ALPHA if fit.model.sources else SEED_ALPHA
+                alone = ALPHA if fit.model.sources else self.seed_alpha
                 large = ring or candidate.width > self.wide
                 if chance < (alone if host is None else ALPHA if large else WING_ALPHA):
                     trials[ring] = candidate, host
@@ -187,13 +202,7 @@ def prune(fit: Fit, whole_sources: bool = True) -> Fit:
     while fit.model.sources:
         sources = fit.model.sources
         places = [(i, k) for i, s in enumerate(sources) for k in range(len(s.units) // 8)]
-        start = len(fit.posterior.factor) - sum(len(w) for s in sources for w in s.weights)
-        index: list[int] = []
-        for source in sources:
-            index += range(start, start + len(source.units), 8)
-            start += sum(map(len, source.weights))
-        # Significance of each amplitude, with the shapes held and the background free.
-        sigma = (fit.posterior.factor[index] ** 2).sum(1).sqrt()
+        sigma = unit_significances(fit)
         if not whole_sources:
             sigma[[len(sources[i].units) == 8 for i, _ in places]] = math.inf
         i, k = places[int(sigma.argmin())]
@@ -203,6 +212,17 @@ def prune(fit: Fit, whole_sources: bool = True) -> Fit:
         rest = [sources[i].plain(join_units([sources[i].units], keep))] if keep else []
         fit = minimise(replace(fit.model, sources=sources[:i] + rest + sources[i + 1 :]), 30, 0.1)
     return fit
+
+
+def unit_significances(fit: Fit) -> Tensor:
+    """Of each unit's amplitude, with the shapes held and the background free."""
+    sources = fit.model.sources
+    start = len(fit.posterior.factor) - sum(len(w) for s in sources for w in s.weights)
+    index: list[int] = []
+    for source in sources:
+        index += range(start, start + len(source.units), 8)
+        start += sum(map(len, source.weights))
+    return (fit.posterior.factor[index] ** 2).sum(1).sqrt()
 
 
 def _set_responses(model: Model) -> None:

@@ -95,11 +95,12 @@ class Source:
         """Expected counts in ``cube``, on the pixels where they are not negligible."""
         assert cube.response is not None
         image = unit_images(self.units, cube.xy)[0].sum(0)
-        peak = self.units.value[::8].max().exp() / len(image)
+        peak = self.units.value[::8].max().exp() / len(cube.whole.xy)
         where = ((image > 1e-6 * peak) & (cube.response.sum(0) > 0)).nonzero()[:, 0]
         image, planes = image[where], self.features[self.energies.index(cube)]
         log_factor = (planes @ self.spectrum.value)[:, None]
-        layers = [term.at(where) for term in self.layers.get(cube, [])]
+        pixels = cube.cells.pixels[where] if cube.cells else where
+        layers = [term.at(pixels) for term in self.layers.get(cube.whole, [])]
         for term in layers:
             log_factor = log_factor + term.output()
         counts = cube.response[:, where] * image * log_factor.clamp(-60, 60).exp()

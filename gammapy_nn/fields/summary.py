@@ -1,14 +1,17 @@
 """What a member says about the counts, and the weighted average over members."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from .constraints import pedestal_range
 from .folding import Box, folded_sources
+from .linear import Part
+from .model import Model
 from .optimiser import Fit
+from .run import Cells, Cube
 
 Key = tuple[str, int, str]
 """Component ("background", "source", or "source 0"...), run, and projection."""
@@ -18,6 +21,8 @@ ALL = -1
 
 Estimates = dict[Key, tuple[Tensor, Tensor]]
 """Value and variance of each quantity."""
+Variances = list[tuple[Tensor, Tensor]]
+"""For each part, those of its bins and of its image."""
 
 
 @dataclass
@@ -106,19 +111,15 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
     gradients: dict[str, list[Tensor]] = {name: [] for name in components}
     for r, run in enumerate(model.runs):
         parts, covariance = model.parts(run, derivatives=True), fit.posterior.covariance(r)
-        parts[0].counts *= run.cube.mask
-        sizes = [sum(part.sizes) for part in parts]
+        mask, sizes = run.cube.mask, [sum(part.sizes) for part in parts]
+        parts[0].counts *= mask > 0
         blocks = [row.split(sizes, 1)[k] for k, row in enumerate(covariance.split(sizes))]
         errors = [(p.variance(b), p.image_variance(b)) for p, b in zip(parts, blocks, strict=True)]
-        spectra = [part.spectrum_jacobian() for part in parts]
+        spectra = [replace(p, counts=p.counts * p.take(mask)).spectrum_jacobian() for p in parts]
+        if cells := run.cube.cells:
+            parts, errors = _on_all_pixels(model, cells, parts, errors)
         for name, chosen in components.items():
-            cube, variance = torch.zeros_like(run.cube.mask), torch.zeros_like(run.cube.mask)
-            image_variance = torch.zeros_like(cube[0])
-            for k in chosen:
-                where = slice(None) if parts[k].where is None else parts[k].where
-                cube[:, where] += parts[k].counts
-                variance[:, where] += errors[k][0]
-                image_variance[where] += errors[k][1]
+            cube, variance, image_variance = _summed(run.cube.whole, parts, errors, chosen)
             jacobian = torch.cat([s * (k in chosen) for k, s in enumerate(spectra)], 1)
             estimates[name, r, "cube"] = cube, variance
             estimates[name, r, "image"] = cube.sum(0), image_variance
@@ -131,6 +132,40 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
     if model.off_fraction and model.sources:
         _add_pedestal(estimates, fit)
     return estimates
+
+
+def _on_all_pixels(
+    model: Model, cells: Cells, parts: list[Part], errors: Variances
+) -> tuple[list[Part], Variances]:
+    """The ``parts`` of a merged run on every pixel. Each has the relative error of its cell."""
+    whole = [Part(cells.profile * parts[0].counts.index_select(1, cells.index))]
+    whole += [source.part(cells.run.cube) for source in model.sources]
+    spread = []
+    for part, full, (variance, image_variance) in zip(parts, whole, errors, strict=True):
+        relative = variance.new_zeros(len(variance) + 1, len(cells.pixels))
+        counts = torch.vstack([part.counts, part.counts.sum(0)])
+        where = slice(None) if part.where is None else part.where
+        relative[:, where] = torch.vstack([variance, image_variance]) / (counts**2 + 1e-300)
+        relative = relative.index_select(1, full.take(cells.index))
+        spread.append((relative[:-1] * full.counts**2, relative[-1] * full.counts.sum(0) ** 2))
+    return whole, spread
+
+
+def _summed(
+    cube: Cube, parts: list[Part], errors: Variances, chosen: list[int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Counts of the ``chosen`` parts in ``cube``, their variance, and that of their image."""
+    if chosen == [0]:
+        return parts[0].counts, *errors[0]
+    counts, variance = torch.zeros_like(cube.mask), torch.zeros_like(cube.mask)
+    image_variance = torch.zeros_like(counts[0])
+    for k in chosen:
+        where = parts[k].where
+        assert where is not None
+        counts.index_add_(1, where, parts[k].counts)
+        variance.index_add_(1, where, errors[k][0])
+        image_variance.index_add_(0, where, errors[k][1])
+    return counts, variance, image_variance
 
 
 def _add_pedestal(estimates: Estimates, fit: Fit) -> None:

@@ -14,6 +14,7 @@ from ..fields.acceptance import pointed_run, scatter_prior
 from ..fields.background import field_run
 from ..fields.coarse import cell_positions, coarsened
 from ..fields.footprint import source_footprint
+from ..fields.merging import N_CELLS
 from ..fields.model import Model
 from ..fields.optimiser import Fit, minimise
 from ..fields.posterior import Curvature, Posterior
@@ -24,6 +25,8 @@ from .learned import Learned
 MIN_RADIUS = 1.5
 """Of a field of view, in degrees. A small map must not make the correction finer."""
 
+SEARCH_CELLS = 1600
+"""A search merges pixels for as long as this many remain."""
 NO_TEMPLATE = 20.0
 """How much more the radial fall may vary when nothing predicts it."""
 
@@ -97,7 +100,7 @@ class Adapter:
             )
 
         if self.exclusion is None:
-            coarse, side = coarsened(build(given))
+            coarse, side = coarsened(build(given), SEARCH_CELLS)
             found = found | source_footprint(coarse, cell_positions(cube.xy, side))
             hidden = hidden | found
             _check(field, hidden)
@@ -107,7 +110,7 @@ class Adapter:
             usual[1] = scatter_prior(cube.xy, 0.5).width[run.own[1].weights.group]
         for term in run.own:
             term.weights.prior.release(restart=False)
-        fit = minimise(Model([coarsened(run)[0]]), tolerance=0.1)
+        fit = minimise(Model([coarsened(run, N_CELLS)[0]]), tolerance=0.1)
         return Adapted(field, run, fit, hidden, found, torch.cat(usual))
 
 

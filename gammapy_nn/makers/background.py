@@ -23,7 +23,7 @@ from ..utils.seeds import RandomState, member_seeds
 from ..utils.threads import torch_threads
 from . import datasets
 from .adapt import Adapted, Adapter, starting_cube
-from .field_of_view import CannotModel, Events, project_template
+from .field_of_view import CannotModel, Events, has_template, project_template
 from .irf import as_irf, irf_axis
 from .learned import Learned
 from .maker_file import read_maker, write_maker
@@ -170,7 +170,7 @@ class NNBackgroundMaker(Maker):
         those they are stored reversed, and the response says so.
         """
         events, ontime = self._events(observation), observation.observation_time_duration
-        learned = self._acceptance_for(events.pointing, observation.bkg is not None)
+        learned = self._acceptance_for(events.pointing, has_template(observation))
         try:
             with _engine():
                 radius = learned.radius if learned else events.radius()
@@ -206,25 +206,23 @@ class NNBackgroundMaker(Maker):
         if isinstance(dataset, MapDatasetOnOff):  # its OFF counts would override the background
             models, dataset = dataset.models, dataset.to_map_dataset(name=dataset.name)
             dataset.background, dataset.models = None, models
+        template, known = datasets.original_template(dataset)
         try:
-            adapted, _ = self._adapt_map(dataset, observation)
+            adapted = self._adapt_map(dataset, observation)
         except (CannotModel, FloatingPointError) as cause:
             background = Map.from_geom(dataset.counts.geom)
             if dataset.background is not None:
                 background.data = np.nan_to_num(dataset.background.data, posinf=0, neginf=0)
-            datasets.set_background(dataset, background, datasets.original_template(dataset)[0])
+            datasets.set_background(dataset, background, template)
             return _failed(dataset, observation, cause)
         counts = adapted.run.background().counts.numpy().clip(FLOOR, 1 / FLOOR)
-        template, known = datasets.original_template(dataset)
         datasets.set_background(dataset, adapted.field.to_map(counts), template)
         if not known:
             del dataset.background._nn_original
         datasets.record(dataset, datasets.diagnose(adapted))
         return dataset
 
-    def _adapt_map(
-        self, dataset: MapDataset, observation: Observation | None
-    ) -> tuple[Adapted, Pointing | None]:
+    def _adapt_map(self, dataset: MapDataset, observation: Observation | None) -> Adapted:
         pointing = self._pointing(dataset, observation)
         template, original = datasets.original_template(dataset)
         usable = template is not None and (np.nan_to_num(template.data) > 0).any()
@@ -245,7 +243,7 @@ class NNBackgroundMaker(Maker):
         field = replace(field, dataset=MapDataset(**maps, name=dataset.name))
         signal = datasets.known_signal(dataset)
         known = signal and np.nan_to_num(field.flat(signal)).clip(min=0)
-        return self._adapter().adapt(field, pointing, learned, known), pointing
+        return self._adapter().adapt(field, pointing, learned, known)
 
     def _run_spectrum(
         self, dataset: MapDataset, observation: Observation | None
@@ -257,7 +255,7 @@ class NNBackgroundMaker(Maker):
             )
         events, axis = self._events(observation), dataset.counts.geom.axes[0]
         region = OnRegion(dataset.counts.geom, events)
-        learned = self._acceptance_for(events.pointing, "bkg" in observation.available_irfs)
+        learned = self._acceptance_for(events.pointing, has_template(observation))
         try:
             radius, offsets = events.radius(), region.offsets(events.pointing.direction)
             if offsets.max() > 3 * radius:
@@ -294,7 +292,7 @@ class NNBackgroundMaker(Maker):
             maker = NNBackgroundMaker(self.exclusion_mask, True, self.random_state)
             maker._learned = self._learned
         try:
-            adapted, _ = maker._adapt_map(dataset, observation)
+            adapted = maker._adapt_map(dataset, observation)
         except CannotModel as cause:
             raise ValueError(f"Dataset {dataset.name!r} cannot be modelled: {cause}.") from None
         if not single:
@@ -326,12 +324,12 @@ class NNBackgroundMaker(Maker):
         )
         return events
 
-    def _acceptance_for(self, pointing: Pointing | None, has_template: bool) -> Learned | None:
+    def _acceptance_for(self, pointing: Pointing | None, templated: bool) -> Learned | None:
         """What `fit` has learned, if it applies to a run."""
         learned = self._learned
         if learned is None or pointing is None or pointing.instrument != learned.instrument:
             return None
-        return learned if learned.outright or (has_template and self.use_irf) else None
+        return learned if learned.outright or (templated and self.use_irf) else None
 
     def _adapter(self) -> Adapter:
         return Adapter(self.exclusion_mask, self._learned, self.random_state)
@@ -339,7 +337,7 @@ class NNBackgroundMaker(Maker):
 
 @contextmanager
 def _engine() -> Iterator[None]:
-    with torch_threads(1), torch.no_grad():
+    with torch_threads(1), torch.inference_mode():
         yield
 
 

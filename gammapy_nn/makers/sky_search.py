@@ -23,11 +23,10 @@ BAND = 3
 def search_sky(
     samples: list[Sample],
     acceptance: Acceptance,
-    given: dict[Sample, np.ndarray],
     hidden: dict[Sample, np.ndarray],
     rng: np.random.Generator,
 ) -> list[Map]:
-    """Exclusion masks about the sources outside the ``given`` pixels, one for each tile with any.
+    """Exclusion masks about the sources, one for each tile with any.
 
     Each run's level comes from its pixels that are not ``hidden``. Its own correction to the
     shape is left out, since that would take in much of an extended source.
@@ -40,7 +39,7 @@ def search_sky(
         geom = WcsGeom.create(int(2 * reach / pixel), pixel, "TAN", skydir=sky_coord(centre))
         near = pointings @ centre > np.cos(np.radians(reach + 0.7 * acceptance.radius))
         runs = [sample for sample, close in zip(samples, near, strict=True) if close]
-        cube = _stack(runs, acceptance, given, hidden, geom)
+        cube = _stack(runs, acceptance, hidden, geom)
         if cube is None:
             continue
         found = source_footprint(field_run(cube, "template", rng), _positions(geom))
@@ -71,7 +70,6 @@ def _positions(geom: WcsGeom) -> torch.Tensor:
 def _stack(
     samples: list[Sample],
     acceptance: Acceptance,
-    given: dict[Sample, np.ndarray],
     hidden: dict[Sample, np.ndarray],
     geom: WcsGeom,
 ) -> Cube | None:
@@ -89,7 +87,7 @@ def _stack(
         above = sample.energies > sample.pointing.conditions[2]
         planes = np.flatnonzero(above & (spectrum >= 5))
         place = pixel_index(geom, sample.directions)
-        pixels = np.flatnonzero(inner & (place >= 0) & ~given[sample])
+        pixels = np.flatnonzero(inner & (place >= 0))
         index = (planes // BAND)[:, None] * n_pixels + place[pixels]
         for total, values in zip(sums, (sample.counts, expected), strict=True):
             total += np.bincount(index.ravel(), values[np.ix_(planes, pixels)].ravel(), len(total))

@@ -47,8 +47,8 @@ def learn(
     # At first the acceptance is stiff, so that it takes in little of the sources.
     _train(samples[::n_batches], hidden, acceptance, runs, tune=False)
     for _ in range(MAX_ROUNDS if exclusion is None else 0):
-        sources = search_sky(samples, acceptance, given, hidden, np.random.default_rng(seed))
-        before, hidden = hidden, {s: given[s] | s.hidden(sources) for s in samples}
+        sources = search_sky(samples, acceptance, hidden, np.random.default_rng(seed))
+        before, hidden = hidden, {s: s.hidden(sources) for s in samples}
         changed = sum((hidden[s] != before[s]).sum() for s in samples)
         if changed <= 0.2 * sum(hidden[s].sum() for s in samples):
             break

@@ -89,7 +89,7 @@ def test_errors_of_bins_and_images(model, jacobians):
         n = sum(part.sizes)
         root = torch.tensor(np.random.default_rng(k).normal(size=(n, n)))
         columns = slice(n_own, 2 * n_own) if k == 0 else slice(-n, None)
-        change = part.take(jacobians[1, k, ..., columns]) @ root
+        change = part.take((jacobians[1, k, ..., columns] @ root).movedim(-1, 0)).movedim(0, -1)
         np.testing.assert_allclose(part.variance(root @ root.T), (change**2).sum(-1), 1e-6, 1e-12)
         image = (change.sum(0) ** 2).sum(-1)
         np.testing.assert_allclose(part.image_variance(root @ root.T), image, 1e-6, 1e-12)
@@ -108,7 +108,7 @@ def test_error_of_a_flat_background_is_poisson():
 def test_coarse_cells_give_the_fit_of_fine_pixels():
     cube = noise_cube(4, n=90, planes=2, level=np.linspace(1, 3, 8100))
     fine, other = (field_run(cube, "smooth", np.random.default_rng(0)) for _ in range(2))
-    coarse, side = coarsened(other)
+    coarse, side = coarsened(other, 1600)
     for run in (fine, coarse):
         minimise(Model([run]), tolerance=1e-3, tune=False)
     assert side == 2 and coarse.cube.counts.sum() == cube.counts.sum()
