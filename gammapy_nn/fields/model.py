@@ -1,5 +1,6 @@
 """The model of many runs: one sky, and a background for each run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -17,12 +18,14 @@ from .weights import Weights
 class Model:
     """Expected counts of each run: its background, what is known, and the sources.
 
-    ``off_fraction`` above zero is the soft hat. A hard hat is a response of zero.
+    ``off_fraction`` above zero is the soft hat. A hard hat is a response of zero. ``each``
+    maps the costly steps over the runs.
     """
 
     runs: list[Run]
     sources: list[Source] = field(default_factory=list)
     off_fraction: float = 0.0
+    each: Callable = map
 
     @property
     def shared_weights(self) -> list[Weights]:

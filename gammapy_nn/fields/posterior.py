@@ -4,6 +4,7 @@ Runs are coupled only through the shared weights, so each run's own weights are 
 turn, and the cost grows linearly with the number of runs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,7 @@ class Curvature:
     own: list[Tensor]
     mixed: list[Tensor]
     shared: Tensor
+    each: Callable
 
     @classmethod
     def of(cls, model: Model) -> "Curvature":
@@ -28,15 +30,14 @@ class Curvature:
         like = model.runs[0].base
         shared_score, shared = like.new_zeros(n_shared), like.new_zeros(n_shared, n_shared)
         scores, own, mixed = [], [], []
-        for run in model.runs:
-            score, fisher = model.linearise(run)
+        for score, fisher in model.each(model.linearise, model.runs):
             n = len(score) - n_shared
             scores.append(score[:n])
             own.append(fisher[:n, :n].clone())
             mixed.append(fisher[:n, n:].clone())
             shared_score += score[n:]
             shared += fisher[n:, n:]
-        return cls(torch.cat([*scores, shared_score]), own, mixed, shared)
+        return cls(torch.cat([*scores, shared_score]), own, mixed, shared, model.each)
 
     def diagonal(self) -> Tensor:
         """Diagonal of the Fisher matrix."""
@@ -50,11 +51,11 @@ class Posterior:
         self.sizes = [len(block) for block in curvature.own] + [len(curvature.shared)]
         *precisions, last = (precision + 1e-13 * curvature.diagonal()).split(self.sizes)
         reduced = curvature.shared + torch.diag(last)
-        self.factors, self.gains = [], []
-        for own, mixed, prior in zip(curvature.own, curvature.mixed, precisions, strict=True):
-            self.factors.append(_cholesky(own + torch.diag(prior)))
-            self.gains.append(torch.cholesky_solve(mixed, self.factors[-1]))
-            reduced -= mixed.T @ self.gains[-1]
+        self.factors, self.gains, self.each = [], [], curvature.each
+        for factor, gain, lost in self.each(_eliminate, curvature.own, curvature.mixed, precisions):
+            self.factors.append(factor)
+            self.gains.append(gain)
+            reduced -= lost
         self.factor = _cholesky(reduced)
         self.shared_covariance = torch.cholesky_inverse(self.factor)
 
@@ -73,11 +74,12 @@ class Posterior:
 
     def variances(self) -> Tensor:
         """Diagonal of the covariance."""
-        pieces = [
-            torch.cholesky_inverse(factor).diagonal()
-            + (gain @ self.shared_covariance * gain).sum(1)
-            for factor, gain in zip(self.factors, self.gains, strict=True)
-        ]
+
+        def own(factor: Tensor, gain: Tensor) -> Tensor:
+            alone = torch.cholesky_inverse(factor).diagonal()
+            return alone + (gain @ self.shared_covariance * gain).sum(1)
+
+        pieces = self.each(own, self.factors, self.gains)
         return torch.cat([*pieces, self.shared_covariance.diagonal()])
 
     def covariance(self, run: int) -> Tensor:
@@ -97,6 +99,13 @@ class Posterior:
     def log_determinant(self) -> float:
         """Log-determinant of the inverse covariance."""
         return 2 * sum(float(f.diagonal().log().sum()) for f in [*self.factors, self.factor])
+
+
+def _eliminate(own: Tensor, mixed: Tensor, precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A run's Cholesky factor, how its weights follow the shared ones, and what those lose."""
+    factor = _cholesky(own + torch.diag(precision))
+    gain = torch.cholesky_solve(mixed, factor) if mixed.numel() else mixed
+    return factor, gain, mixed.T @ gain
 
 
 def _cholesky(matrix: Tensor) -> Tensor:

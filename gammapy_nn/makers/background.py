@@ -19,8 +19,9 @@ from ..estimators.exclusion import Exclusion, exclusion_parts
 from ..estimators.field import Field, check_geom
 from ..estimators.pointing import Pointing, run_column
 from ..utils.files import PathLike
+from ..utils.parallel import local_jobs
 from ..utils.seeds import RandomState, member_seeds
-from ..utils.threads import torch_threads
+from ..utils.threads import thread_map, torch_threads
 from . import datasets
 from .adapt import Adapted, Adapter, starting_cube
 from .field_of_view import CannotModel, Events, has_template, project_template
@@ -103,16 +104,17 @@ class NNBackgroundMaker(Maker):
         observations : `~gammapy.data.Observations`
             At most 20,000, with fixed pointings.
         n_jobs, parallel_backend : optional
-            For reading the runs, as in `~gammapy.makers.DatasetsMaker`.
+            For reading the runs, as in `~gammapy.makers.DatasetsMaker`. Training takes as many
+            threads.
 
         Returns
         -------
         maker : `NNBackgroundMaker`
             This maker.
         """
-        with _engine():
+        with _engine(), thread_map(local_jobs(n_jobs)) as each:
             data = read_samples(observations, self.use_irf, n_jobs, parallel_backend)
-            self._learned = learn(*data, self.exclusion_mask, self.random_state)
+            self._learned = learn(*data, self.exclusion_mask, self.random_state, each)
         return self
 
     def run(self, dataset: MapDataset, observation: Observation | None = None) -> MapDataset:

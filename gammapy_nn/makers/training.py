@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import torch
@@ -31,9 +32,17 @@ Hidden = dict[Sample, np.ndarray]
 
 
 def learn(
-    samples: list[Sample], radius: float, outright: bool, exclusion: Exclusion, seed: int
+    samples: list[Sample],
+    radius: float,
+    outright: bool,
+    exclusion: Exclusion,
+    seed: int,
+    each: Callable,
 ) -> Learned:
-    """The acceptance of ``samples``, without ``exclusion`` or, if None, the sources found."""
+    """The acceptance of ``samples``, without ``exclusion`` or, if None, the sources found.
+
+    ``each`` maps a function over the runs.
+    """
     given = {sample: sample.hidden(exclusion) for sample in samples}
     samples = _usable(samples, given, warn=True)
     acceptance = Acceptance.start(
@@ -44,20 +53,21 @@ def learn(
     )
     hidden, sources, n_batches = given, [], math.ceil(len(samples) / BATCH)
     runs: dict[Sample, Run] = {}
+    train = partial(_train, acceptance=acceptance, each=each)
     # At first the acceptance is stiff, so that it takes in little of the sources.
-    _train(samples[::n_batches], hidden, acceptance, runs, tune=False)
+    train(samples[::n_batches], hidden, runs, tune=False)
     for _ in range(MAX_ROUNDS if exclusion is None else 0):
         sources = search_sky(samples, acceptance, hidden, np.random.default_rng(seed))
         before, hidden = hidden, {s: s.hidden(sources) for s in samples}
         changed = sum((hidden[s] != before[s]).sum() for s in samples)
         if changed <= 0.2 * sum(hidden[s].sum() for s in samples):
             break
-        _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=False)
+        train(_usable(samples[::n_batches], hidden), hidden, runs, tune=False)
     for prior in (acceptance.scatter, acceptance.shape.prior):
         prior.release(restart=False)
-    first = _train(_usable(samples[::n_batches], hidden), hidden, acceptance, runs, tune=True)
+    first = train(_usable(samples[::n_batches], hidden), hidden, runs, tune=True)
     batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
-    _combine(first, (_train(batch, hidden, acceptance, {}, False) for batch in batches))
+    _combine(first, (train(batch, hidden, {}, tune=False) for batch in batches))
     _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
     pointings = {sample.name: sample.pointing for sample in samples}
     return Learned(Learned.arrays_of(acceptance), radius, outright, pointings, sources)
@@ -80,9 +90,10 @@ def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[S
 def _train(
     samples: list[Sample],
     hidden: Hidden,
-    acceptance: Acceptance,
     runs: dict[Sample, Run],
     tune: bool,
+    acceptance: Acceptance,
+    each: Callable,
 ) -> tuple[list[Weights], torch.Tensor, torch.Tensor]:
     """Fit the acceptance's shape. Returns its weights, their values and their precision matrix.
 
@@ -94,7 +105,7 @@ def _train(
             runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
         runs[sample].cube = cube
     fit = minimise(
-        Model([runs[s] for s in samples]),
+        Model([runs[s] for s in samples], each=each),
         6 if tune else 30,
         (0.25 if tune else 2.0) * len(samples),
         tune,

@@ -34,6 +34,12 @@ def resolve_backend(backend: str | None) -> str:
     return name
 
 
+def local_jobs(n_jobs: int | None) -> int:
+    """How many of ``n_jobs``, or of gammapy's default, this process may start on its machine."""
+    wanted = max(n_jobs or parallel.N_JOBS_DEFAULT, 1)
+    return 1 if multiprocessing.parent_process() else min(wanted, os.cpu_count() or 1)
+
+
 def ordered_map(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -49,7 +55,7 @@ def ordered_map(
     backend = resolve_backend(backend)
     n_jobs = min(n_jobs or parallel.N_JOBS_DEFAULT, len(items))
     if backend == "multiprocessing":
-        n_jobs = 1 if multiprocessing.parent_process() else min(n_jobs, os.cpu_count() or 1)
+        n_jobs = n_jobs and local_jobs(n_jobs)
     if n_jobs <= 1:
         yield from map(function, items)
         return
