@@ -29,14 +29,18 @@ def read_columns(
     derive: Callable[[Table], Table] = lambda events: events,
 ) -> tuple[Table, RunInfo]:
     """Those of the columns ``names`` that a file has, in any letter case, and its run tables."""
+
+    def wanted(events: Table, copy: bool) -> Table:
+        events = derive(events)
+        kept = {name: events[name] for name in events.colnames if name.lower() in names}
+        return Table(kept, meta=events.meta, copy=copy)
+
     with EventFile(path, columns, units, key) as file:
-        parts = []
-        for chunk in file.chunks(_CHUNK_SIZE):
-            events = derive(chunk.events)
-            kept = {name: events[name] for name in events.colnames if name.lower() in names}
-            parts.append(Table(kept, meta=events.meta, copy=chunk.stop - chunk.start < len(file)))
-        joined = parts[0] if len(parts) == 1 else vstack(parts, metadata_conflicts="silent")
-        return joined, file.info
+        # Chunks save memory only where most of a row is not wanted.
+        if file.row_bytes <= 2 * 8 * len(names):
+            return wanted(file.read(), copy=False), file.info
+        parts = [wanted(chunk.events, copy=True) for chunk in file.chunks(_CHUNK_SIZE)]
+        return vstack(parts, metadata_conflicts="silent"), file.info
 
 
 def is_reconstructed(events: Table) -> np.ndarray:

@@ -100,6 +100,13 @@ def _unit_vectors(coordinates: SkyCoord) -> np.ndarray:
     return np.moveaxis(coordinates.cartesian.xyz.value, 0, -1)
 
 
+def _cos_sin(angle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """To 0.02 arcsec. NumPy takes several times as long in double precision."""
+    single = angle.astype(np.float32)
+    cos, sin, rest = np.cos(single), np.sin(single), angle - single
+    return cos - sin * rest, sin + cos * rest
+
+
 def to_icrs(
     alt: np.ndarray, az: np.ndarray, seconds: np.ndarray, site: EarthLocation
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -127,9 +134,8 @@ def to_icrs(
     for k, node in enumerate(nodes):
         for start in range(bounds[k], bounds[k + 1], _BLOCK):
             rows = slice(start, min(start + _BLOCK, bounds[k + 1]))
-            flat = np.cos(alt[rows])
-            ground = [flat * np.cos(az[rows]), -flat * np.sin(az[rows]), np.sin(alt[rows])]
-            x, y, z = equatorial @ ground
+            (flat, up), (north, east) = _cos_sin(alt[rows]), _cos_sin(az[rows])
+            x, y, z = equatorial @ [flat * north, -flat * east, up]
             # Where the same point of the sky stood at the node's time.
             angle = (node - seconds[rows]) * (2 * np.pi / SIDEREAL_DAY)
             sin, cos = angle - angle**3 / 6, 1 - angle**2 / 2 + angle**4 / 24

@@ -13,7 +13,7 @@ from .run import Cube, Run, cell_sums
 def coarsened(run: Run, n_cells: int) -> tuple[Run, int]:
     """The fitted bins of ``run`` summed in square cells, and the side of a cell in pixels.
 
-    At least ``n_cells`` remain. Both runs have the same weights, so a fit of one is a fit of the other.
+    At least ``n_cells`` remain. Both runs have the same weights: a fit of one is one of the other.
     """
     cube = run.cube
     seen = cube.mask.any(0).nonzero()[:, 0]

@@ -106,6 +106,9 @@ class TrainingOptions:
         A file written after each epoch. If it exists, training resumes from it.
     progress : bool
         Show a progress bar. Default False.
+    overfit : float or None
+        Stop if the best epoch is among the first tenth, and the training loss has since fallen by
+        this share while the validation loss rose. Default None.
     """
 
     max_epochs: int = 30
@@ -117,9 +120,10 @@ class TrainingOptions:
     device: str = "cpu"
     checkpoint: PathLike | None = None
     progress: bool = False
+    overfit: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("max_epochs", "learning_rate", "patience", "clip_norm"):
+        for name in ("max_epochs", "learning_rate", "patience", "clip_norm", "overfit"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be positive, not {value}")
@@ -139,6 +143,15 @@ class History:
     def best_epoch(self) -> int:
         """The epoch whose weights are kept, counted from 0."""
         return int(np.argmin(self.validation)) if self.validation else len(self.training) - 1
+
+    def overfits(self, share: float) -> bool:
+        """Whether the last three epochs all lie ``share`` below the best one in training, and a
+        quarter of that above it in validation. A loss that only wanders does neither."""
+        best = self.best_epoch
+        if len(self.validation) <= max(best, 0) + 3:
+            return False
+        learned = max(self.training[-3:]) < (1 - share) * self.training[best]
+        return learned and min(self.validation[-3:]) > (1 + share / 4) * self.validation[best]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the losses against the epoch."""
@@ -259,9 +272,12 @@ class _Run:
                 log.info("Epoch %d: loss %s", len(self.history.training), losses)
 
     def finished(self) -> bool:
-        done, patience = len(self.history.training), self.options.patience
-        stalled = patience is not None and done - 1 - self.history.best_epoch >= patience
-        return stalled or done >= self.options.max_epochs
+        options, done, best = self.options, len(self.history.training), self.history.best_epoch
+        early = best < options.max_epochs / 10  # later, the falling rate may yet bring a better one
+        if options.overfit and early and self.history.overfits(options.overfit):
+            return True
+        stalled = options.patience is not None and done - 1 - best >= options.patience
+        return stalled or done >= options.max_epochs
 
     def train_epoch(self, data: Batches, peaks: list[float], bar: tqdm) -> float:
         epoch, options = len(self.history.training), self.options
@@ -312,7 +328,7 @@ class _Run:
 
     def describe(self, training: Batches, validation: Batches | None) -> dict[str, str]:
         """All that must be equal for a checkpoint to belong to this job."""
-        free = ("device", "checkpoint", "progress", "patience")
+        free = ("device", "checkpoint", "progress", "patience", "overfit")
         job = {name: str(x) for name, x in asdict(self.options).items() if name not in free}
         shapes = {name: list(x.shape) for name, x in self.network.state_dict().items()}
         return job | {

@@ -131,3 +131,15 @@ def test_a_pass_holds_each_row_once(n, batch_size):
     batches = [batch["i"].tolist() for batch in data.batches(np.random.default_rng(0))]
     assert sorted(sum(batches, [])) == list(range(n))
     assert len(batches) == len(data) and all(0 < len(rows) <= batch_size for rows in batches)
+
+
+def test_early_overfitting_stops_before_patience_ends():
+    options = replace(OPTIONS, max_epochs=40, patience=None, learning_rate=0.01)
+    data = line(), line(32, slope=-2.0)
+    quick = train_network(small_network(), squared, *data, replace(options, overfit=0.02))
+    whole = train_network(small_network(), squared, *data, options)
+    assert len(quick.training) < 10 and min(quick.validation) == min(whole.validation)
+    learning = train_network(
+        small_network(), squared, line(), line(), replace(options, overfit=0.02)
+    )
+    assert len(learning.training) == 40

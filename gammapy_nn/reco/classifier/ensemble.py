@@ -89,6 +89,7 @@ class NetworkEnsemble:
             patience=max(epochs // 2, 5),
             random_state=self.seed,
             device=device,
+            overfit=0.02,
         )
         checks = TensorBatches({"rows": validation[:MAX_VALIDATION]}, BLOCK)
         # Layers this small run no faster on more threads, and the result is repeatable on one.

@@ -8,18 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-import astropy.units as u
 import numpy as np
 import torch
-from astropy.table import Table, hstack, vstack
-from scipy.special import expit
+from astropy.table import Table, vstack
 
 from ...utils.config import validate
 from ...utils.device import resolve_device
 from ...utils.files import PathLike, expand
 from ...utils.model_file import Arrays, nest, unnest
-from .. import frames
-from ..columns import result_table, values
+from ..columns import values
 from ..features import ZenithRange
 from ..io import Chunk
 from ..model import Model
@@ -28,13 +25,13 @@ from .cameras import Camera, distinct_kinds
 from .cleaning import clean, warn_of_flooded
 from .convolutional import CRNN, MAX_SHIFT, AlignedCNN, CameraCNN
 from .coverage import Coverage, record_coverage, uncovered
-from .image_frames import GROUND_UNIT
 from .image_set import CHUNK_SIZE, ImageSet, Source, file_telescopes, read_chunks
 from .muon import Muon
 from .network import Network
+from .results import ERROR_FACTORS, error_factors, result_columns
 from .settings import ImageSettings
 from .shape_cuts import ShapeTables
-from .stereo_network import RADIUS_68, WIDTH_68, StereoNetwork
+from .stereo_network import StereoNetwork
 from .training_data import TRUTH, ImageBatches, TrainingData
 
 log = logging.getLogger(__name__)
@@ -83,6 +80,7 @@ class ImageReconstructor(Model):
         self._zenith = ZenithRange()
         self._coverage: Coverage = {}
         self._build_options: dict[str, Any] = {}
+        self._error_factors = ERROR_FACTORS
 
     def __repr__(self) -> str:
         changed = self.settings.model_dump(exclude_defaults=True)
@@ -198,6 +196,7 @@ class ImageReconstructor(Model):
         optimizer = adamw if published else Muon
         self.history = train_network(network, _losses, training, validation, loop, optimizer)
         self._network, self._build_options, self._zenith = network, build, zenith
+        self._error_factors = error_factors(network, validation)
         self.outputs, self.cameras, self._shapes = outputs, cameras, shapes
         some = np.unique(np.linspace(0, len(data.images) - 1, CHUNK_SIZE, dtype=int))
         self._coverage = record_coverage(
@@ -259,7 +258,10 @@ class ImageReconstructor(Model):
                 *(np.sum(~covered), len(covered)),
             )
         found, valid = self._forward(images, np.flatnonzero(covered), resolve_device(device))
-        return _result(found, valid, images.frame[valid], self.outputs)
+        for name, factor in self._error_factors.items():
+            if f"{name}_scale" in found:
+                found[f"{name}_error"] = factor * found[f"{name}_scale"]
+        return result_columns(found, valid, images.frame[valid], self.outputs)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._announced:
@@ -309,6 +311,7 @@ class ImageReconstructor(Model):
             "cameras": [own for own, _ in cameras],
             "zenith": self._zenith.to_dict(),
             "coverage": self._coverage,
+            "error_factors": self._error_factors,
             "history": asdict(self.history),
         }
         return meta, arrays
@@ -319,6 +322,7 @@ class ImageReconstructor(Model):
         model.outputs, model.history = tuple(meta["outputs"]), History(**meta["history"])
         model._zenith, model._build_options = ZenithRange.from_dict(meta["zenith"]), meta["build"]
         model._coverage = meta["coverage"]
+        model._error_factors = meta.get("error_factors", ERROR_FACTORS)
         model.cameras = [
             Camera.from_state(own, unnest(f"camera{index}", arrays))
             for index, own in enumerate(meta["cameras"])
@@ -397,31 +401,3 @@ def _check_directions(directions: np.ndarray, images: ImageSet) -> None:
         raise ValueError(
             "This CNN needs all telescopes to point the same way. The mapping 'aligned' does not."
         )
-
-
-def _result(
-    found: dict[str, np.ndarray], valid: np.ndarray, frame: np.ndarray, outputs: tuple[str, ...]
-) -> Table:
-    """The network's outputs for the ``valid`` events as columns in the units of DL2."""
-    tables = []
-    if "class" in outputs:
-        tables.append(result_table({"gh_score": expit(found["class"])}, valid, "gh_is_valid"))
-    if "direction" in outputs:
-        ray = frames.from_plane(frame, np.deg2rad(found["direction"]) @ [1, 1j])
-        alt, az = np.rad2deg(frames.alt_az(ray)) * u.deg
-        columns = {"reco_alt": alt, "reco_az": az}
-        if "direction_scale" in found:
-            columns["reco_dir_err"] = RADIUS_68 * found["direction_scale"] * u.deg
-        if "core" in outputs:
-            point = frames.to_ground(frame, np.pad(found["core"], [(0, 0), (1, 0)]) * GROUND_UNIT)
-            core = (point - point[:, 2:] / ray[:, 2:] * ray) * u.m
-            columns |= {"reco_core_x": core[:, 0], "reco_core_y": core[:, 1]}
-        tables.append(result_table(columns, valid, "direction_is_valid"))
-    if "energy" in outputs:
-        energy = np.exp(found["energy"]) * u.TeV
-        columns = {
-            "reco_energy": energy,
-            "reco_energy_err": WIDTH_68 * found["energy_scale"] * energy,
-        }
-        tables.append(result_table(columns, valid, "energy_is_valid"))
-    return hstack(tables)

@@ -36,9 +36,6 @@ from .stereo_inputs import PIXEL_FEATURES, pixel_list
 
 N_WEIGHTINGS = 3  # sets of learned pixel weights, each of which gives the image another axis
 CLASS_WEIGHT = 4.0
-#: In units of the predicted scale: the 68% radius in a plane and the 68% half-width on a line, of
-#: the exponential errors that the loss assumes.
-RADIUS_68, WIDTH_68 = 2.348, 1.139
 
 
 class _Encoder(nn.Module):

@@ -3,6 +3,7 @@
 import filecmp
 import glob
 import gzip
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -43,13 +44,14 @@ class _Source(Protocol):
 
 def _open_source(path: Path, key: str | None, stack: ExitStack) -> _Source:
     """The reader for the file's content, whatever its name."""
-    with path.open("rb") as stream:
-        magic = stream.read(6)
-    if magic.startswith(_GZIP):
-        with gzip.open(path) as unpacked:
-            magic = unpacked.read(6)
+    stream: io.BufferedIOBase = stack.enter_context(path.open("rb"))
+    if stream.read(2) == _GZIP:
+        stream = stack.enter_context(gzip.open(path))  # noqa: SIM115
+    stream.seek(0)
+    magic = stream.read(6)
     if magic == b"SIMPLE":
-        return FitsSource(path, key, stack)
+        stream.seek(0)
+        return FitsSource(stream, key, stack)
     if magic.startswith(b"PAR1"):
         return ParquetSource(path, stack)
     if h5py.is_hdf5(path):
@@ -94,6 +96,8 @@ class EventFile:
     ----------
     info : `RunInfo`
         Thrown showers, observation blocks and site.
+    row_bytes : int
+        About the memory that one event takes.
     loader : `ctapipe.io.TableLoader` or None
         For ctapipe and sim_telarray files, access to all else in them.
     subarray : `ctapipe.instrument.SubarrayDescription` or None
@@ -113,7 +117,7 @@ class EventFile:
         with ExitStack() as stack, self._naming_errors():
             self._source = _open_source(self.path, key, stack)
             self._stack = stack.pop_all()
-        self.info = self._source.info
+        self.info, self.row_bytes = self._source.info, self._source.row_bytes
         self.loader: Any = getattr(self._source, "loader", None)
         self.subarray: Any = getattr(self.loader, "subarray", None)
 
@@ -172,7 +176,7 @@ class EventFile:
         """
         if size < 1:
             raise ValueError(f"The chunk size must be at least 1, not {size}")
-        size = min(size, max(1, _CHUNK_BYTES // max(self._source.row_bytes, 1)))
+        size = min(size, max(1, _CHUNK_BYTES // max(self.row_bytes, 1)))
         for start in range(0, max(len(self), 1), size):
             stop = min(start + size, len(self))
             yield Chunk(self.read(start, stop), start, stop, self)

@@ -1,10 +1,11 @@
 """Tables with a row for each event, read a range of rows at a time.
 
-astropy's readers take whole files, so each range is handed to them as a small file in memory.
+astropy's readers take whole files, so each range is handed to them as a table in memory.
 Units, masks and times then come out as they would for the whole.
 """
 
 import io
+import mmap
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,7 +20,6 @@ from .dl2_names import check_version
 from .run_info import EXTENSIONS, RunInfo
 from .text import read_text_table
 
-FITS_BLOCK = 2880
 _ASTROPY_META = ".__table_column_meta__"
 
 
@@ -68,8 +68,8 @@ class TextSource:
 class FitsSource:
     """A table of a FITS file."""
 
-    def __init__(self, path: Path, key: str | None, stack: ExitStack) -> None:
-        hdus = stack.enter_context(fits.open(path, memmap=False))
+    def __init__(self, stream: io.BufferedIOBase, key: str | None, stack: ExitStack) -> None:
+        self._stream, hdus = stream, stack.enter_context(fits.open(stream, memmap=False))
         found = {
             hdu.name or str(index): index
             for index, hdu in enumerate(hdus)
@@ -88,20 +88,23 @@ class FitsSource:
         """The rows ``start`` to ``stop``."""
         header = self._hdu.header.copy()
         header["NAXIS2"] = stop - start
-        place = self._hdu.fileinfo()
-        place["file"].seek(place["datLoc"] + start * self.row_bytes)
-        data = place["file"].read((stop - start) * self.row_bytes)
-        if header["PCOUNT"]:  # the heap of variable-length columns
-            place["file"].seek(place["datLoc"] + header.pop("THEAP", len(self) * self.row_bytes))
-            data += place["file"].read(header["PCOUNT"])
-        if len(data) < (stop - start) * self.row_bytes:
+        n_bytes, origin = (stop - start) * self.row_bytes, self._hdu.fileinfo()["datLoc"]
+        heap = header.pop("THEAP", len(self) * self.row_bytes)  # of variable-length columns
+        head = header.tostring().encode()
+        # astropy takes no other writable buffer without copying it.
+        buffer = mmap.mmap(-1, len(head) + n_bytes + header["PCOUNT"] + 1, access=mmap.ACCESS_COPY)
+        buffer.write(head)
+        data = memoryview(buffer)[len(head) : -1]
+        self._stream.seek(origin + start * self.row_bytes)
+        if self._stream.readinto(data[:n_bytes]) < n_bytes:
             raise ValueError("it ends in the middle of its table")
-        heads = (fits.PrimaryHDU().header.tostring() + header.tostring()).encode()
+        if header["PCOUNT"]:
+            self._stream.seek(origin + heap)
+            self._stream.readinto(data[n_bytes:])
         has_times = any(str(name).startswith("TCTYP") for name in header)
         return Table.read(
-            io.BytesIO(b"".join([heads, data, bytes(-len(data) % FITS_BLOCK)])),
+            type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True),
             format="fits",
-            hdu=1,
             mask_invalid=False,
             unit_parse_strict="silent",
             astropy_native=has_times,

@@ -16,9 +16,9 @@ from astropy.time import Time
 from ..columns import values
 from .dl2_names import DL2_GROUPS, DL2_VERSION, SUBARRAY_DL2, TRAINING_TABLE, DL2Group
 from .files import EventFile
-from .flat import FITS_BLOCK
 from .run_info import EXTENSIONS
 
+FITS_BLOCK = 2880
 #: A chunk's events with their predictions, and the names of the predicted columns.
 Predicted = tuple[Table, list[str]]
 

@@ -1,0 +1,72 @@
+"""A network's outputs as the columns of DL2, with errors that hold 68% of the events."""
+
+import astropy.units as u
+import numpy as np
+import torch
+from astropy.table import Table, hstack
+from scipy.special import expit
+
+from .. import frames
+from ..binning import weighted_quantile
+from ..boosting import ONE_SIGMA
+from ..columns import result_table
+from .image_frames import GROUND_UNIT
+from .network import Network
+from .training_data import ImageBatches
+
+#: From a predicted scale to the 68% radius in a plane and half-width on a line, for the exponential
+#: errors that the loss assumes.
+ERROR_FACTORS = {"direction": 2.348, "energy": 1.139}
+#: Those count for this many events beside the held-out ones.
+_PRIOR_EVENTS = 30
+
+
+@torch.no_grad()
+def error_factors(network: Network, held_out: ImageBatches) -> dict[str, float]:
+    """`ERROR_FACTORS` as ``held_out`` events have them: a network is too sure of its own."""
+    factors = dict(ERROR_FACTORS)
+    names = [
+        name
+        for name in factors
+        if f"{name}_scale" in network.OUTPUT_SHAPES and f"true_{name}" in held_out.labels
+    ]
+    rows = []
+    for batch in held_out.batches(None) if names and len(held_out) else ():
+        out, weight = network(batch), batch["gamma_weight"]
+        misses = [(out[name] - batch[f"true_{name}"]).view(len(weight), -1) for name in names]
+        pulls = [m.norm(dim=1) / out[f"{n}_scale"] for n, m in zip(names, misses, strict=True)]
+        rows.append(torch.stack([weight, *pulls])[:, weight > 0].double().numpy())
+    weights, *columns = np.hstack([np.empty((len(names) + 1, 0)), *rows])
+    for name, pull in zip(names, columns, strict=True):
+        if n := len(pull):
+            found = float(weighted_quantile(pull, ONE_SIGMA, weights))
+            factors[name] += (found - factors[name]) * n / (n + _PRIOR_EVENTS)
+    return factors
+
+
+def result_columns(
+    found: dict[str, np.ndarray], valid: np.ndarray, frame: np.ndarray, outputs: tuple[str, ...]
+) -> Table:
+    """The network's outputs for the ``valid`` events as columns in the units of DL2."""
+    tables = []
+    if "class" in outputs:
+        tables.append(result_table({"gh_score": expit(found["class"])}, valid, "gh_is_valid"))
+    if "direction" in outputs:
+        ray = frames.from_plane(frame, np.deg2rad(found["direction"]) @ [1, 1j])
+        alt, az = np.rad2deg(frames.alt_az(ray)) * u.deg
+        columns = {"reco_alt": alt, "reco_az": az}
+        if "direction_error" in found:
+            columns["reco_dir_err"] = found["direction_error"] * u.deg
+        if "core" in outputs:
+            point = frames.to_ground(frame, np.pad(found["core"], [(0, 0), (1, 0)]) * GROUND_UNIT)
+            core = (point - point[:, 2:] / ray[:, 2:] * ray) * u.m
+            columns |= {"reco_core_x": core[:, 0], "reco_core_y": core[:, 1]}
+        tables.append(result_table(columns, valid, "direction_is_valid"))
+    if "energy" in outputs:
+        energy = np.exp(found["energy"]) * u.TeV
+        columns = {
+            "reco_energy": energy,
+            "reco_energy_err": found["energy_error"] * energy,
+        }
+        tables.append(result_table(columns, valid, "energy_is_valid"))
+    return hstack(tables)
