@@ -7,11 +7,12 @@ shown. All methods are scored on the events that are valid for all. About two mi
 """
 
 import warnings
+from functools import partial
 from importlib.resources import files
 
 import numpy as np
 import yaml
-from astropy.table import Table, join, vstack
+from astropy.table import Column, Table, join, vstack
 from cta_files import converted
 from ctapipe.io import TableLoader
 from ctapipe.reco import EnergyRegressor, ParticleClassifier, StereoMeanCombiner
@@ -64,6 +65,31 @@ def with_energies(images, subarray, types):
     return join(images, model.stereo_combiner.predict_table(images), IDS)
 
 
+def telescope_types(images, subarray):
+    """The types by name, which also go into the column ``kind`` of ``images``."""
+    images.remove_columns({"time", "time_mono"} & set(images.colnames))
+    images["kind"] = [str(subarray.tel[tel_id]) for tel_id in images["tel_id"]]
+    return {str(telescope): telescope for telescope in subarray.telescope_types}
+
+
+def out_of_fold(make_model, forests, types, images, events, field, **options):
+    """For each forest and way to average: its name, and its ``field`` for each of ``events``."""
+    ids = Table({name: events[name] for name in IDS} | {"row": np.arange(len(events))})
+    for forest in forests:
+        parts = []
+        for k in range(N_FOLDS):
+            model, held = make_model(model_cls=forest), fold_of(images) == k
+            parts.append(fit_and_predict(model, types, images[~held], images[held]))
+        for weights in StereoMeanCombiner.weights.values:
+            combine = StereoMeanCombiner(
+                prefix=forest, property=model.property, weights=weights, **options
+            )
+            mean = join(ids, combine.predict_table(vstack(parts).group_by(IDS)), IDS)
+            column = Column(np.full(len(events), np.nan), unit=mean[f"{forest}_{field}"].unit)
+            column[mean["row"]] = mean[f"{forest}_{field}"]
+            yield f"ctapipe {forest}, weights {weights}", column
+
+
 def ctapipe_scores(paths, events):
     tables = []
     for run, path in enumerate(paths):
@@ -71,23 +97,11 @@ def ctapipe_scores(paths, events):
             tables.append(file.read_telescope_events(true_parameters=False))
             tables[-1]["obs_id"], subarray = run, file.subarray
     images = vstack(tables, metadata_conflicts="silent")
-    images.remove_columns({"time", "time_mono"} & set(images.colnames))
-    types = {str(telescope): telescope for telescope in subarray.telescope_types}
-    images["kind"] = [str(subarray.tel[tel_id]) for tel_id in images["tel_id"]]
+    types = telescope_types(images, subarray)
     images = with_energies(images, subarray, types)
-    ids = Table({name: events[name] for name in IDS} | {"row": np.arange(len(events))})
-    for forest in FORESTS:
-        parts = []
-        for k in range(N_FOLDS):
-            file, held = "train_particle_classifier.yaml", fold_of(images) == k
-            model = example(ParticleClassifier, file, subarray, 200, model_cls=forest)
-            parts.append(fit_and_predict(model, types, images[~held], images[held]))
-        for weights in StereoMeanCombiner.weights.values:
-            combine = StereoMeanCombiner(prefix=forest, property=model.property, weights=weights)
-            mean = join(ids, combine.predict_table(vstack(parts).group_by(IDS)), IDS)
-            score = np.full(len(events), np.nan)
-            score[mean["row"]] = mean[f"{forest}_prediction"]
-            yield f"ctapipe {forest}, weights {weights}", score
+    model = partial(example, ParticleClassifier, "train_particle_classifier.yaml", subarray, 200)
+    for name, score in out_of_fold(model, FORESTS, types, images, events, "prediction"):
+        yield name, score.data
 
 
 def our_scores(events, is_gamma, **options):

@@ -8,14 +8,15 @@ that are valid for all. About two minutes of one core.
 """
 
 import warnings
+from functools import partial
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Table, join, vstack
-from classifier_cta import IDS, N_FOLDS, example, fit_and_predict, fold_of
+from astropy.table import Table, vstack
+from classifier_cta import N_FOLDS, example, fold_of, out_of_fold, telescope_types
 from cta_files import converted, events_folder
 from ctapipe.io import TableLoader
-from ctapipe.reco import EnergyRegressor, StereoMeanCombiner
+from ctapipe.reco import EnergyRegressor
 from sklearn.ensemble import RandomForestRegressor
 
 from gammapy_nn.reco import (
@@ -34,24 +35,11 @@ FIGURES = ("resolution", "containment_68", "std", "bias", "coverage")
 def ctapipe_energies(path, events):
     with TableLoader(path, focal_length_choice="EQUIVALENT") as file:
         images, subarray = file.read_telescope_events(true_parameters=False), file.subarray
-    images.remove_columns({"time", "time_mono"} & set(images.colnames))
-    types = {str(telescope): telescope for telescope in subarray.telescope_types}
-    images["kind"] = [str(subarray.tel[tel_id]) for tel_id in images["tel_id"]]
-    ids = Table({name: events[name] for name in IDS} | {"row": np.arange(len(events))})
-    for forest in FORESTS:
-        parts = []
-        for k in range(N_FOLDS):
-            file, held = "train_energy_regressor.yaml", fold_of(images) == k
-            model = example(EnergyRegressor, file, subarray, 100, model_cls=forest)
-            parts.append(fit_and_predict(model, types, images[~held], images[held]))
-        for weights in StereoMeanCombiner.weights.values:
-            combine = StereoMeanCombiner(
-                prefix=forest, property=model.property, weights=weights, log_target=True
-            )
-            mean = join(ids, combine.predict_table(vstack(parts).group_by(IDS)), IDS)
-            energy = np.full(len(events), np.nan) * u.TeV
-            energy[mean["row"]] = mean[f"{forest}_energy"].quantity
-            yield f"ctapipe {forest}, weights {weights}", Table({"reco_energy": energy})
+    types = telescope_types(images, subarray)
+    model = partial(example, EnergyRegressor, "train_energy_regressor.yaml", subarray, 100)
+    found = out_of_fold(model, FORESTS, types, images, events, "energy", log_target=True)
+    for name, energy in found:
+        yield name, Table({"reco_energy": energy})
 
 
 def our_energies(events, fold, estimator):

@@ -1,6 +1,6 @@
 """The networks on images against the Hillas analysis, on the project's own simulator.
 
-    python benchmarks/images_networks.py FOLDER [NETWORK ...]
+    python benchmarks/images_networks.py FOLDER [NETWORK ...] [--device cuda]
 
 FOLDER holds the samples of ``samples.py``. Each network is trained with its preset, and kept there
 as ``images_NETWORK.safetensors``; delete that file to train it again. The BDT is trained on the
@@ -32,13 +32,15 @@ NETWORKS = {
 }
 
 
-def trained(name, folder):
+def trained(name, folder, device="cpu"):
     """The network ``name``, from its file if that exists."""
     path = folder / f"images_{name}.safetensors"
     if not path.exists():
         model, start = ImageReconstructor(**NETWORKS[name]), time.process_time()
         hadrons = None if model.settings.family == "cnn" else sample("hess_protons", folder)
-        model.fit(sample("hess_gammas", folder), hadrons, test_fraction=TEST_FRACTION)
+        model.fit(
+            sample("hess_gammas", folder), hadrons, test_fraction=TEST_FRACTION, device=device
+        )
         model.write(path)
         seconds, epochs = time.process_time() - start, len(model.history.training)
         print(f"{name}: {epochs} epochs in {seconds:.0f} s of CPU time", flush=True)
@@ -86,8 +88,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    models = {name: trained(name, args.folder) for name in args.names or ["default", "crnn", "cnn"]}
+    names = args.names or ["default", "crnn", "cnn"]
+    models = {name: trained(name, args.folder, args.device) for name in names}
     gammas, protons = (sample(f"hess_{name}", args.folder) for name in ("gammas", "protons"))
     evaluation = evaluate_images(models, gammas, protons)
     for label, tables in [("gammas", evaluation.gammas), ("protons", evaluation.hadrons)]:

@@ -13,12 +13,13 @@ from gammapy.maps import Geom
 
 from ..estimators.exclusion import Exclusion
 from ..estimators.sky import pixel_size
+from ..estimators.stacking import Stack
 from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns, make_maker
 from .checks import section
 from .masks import mask_on
 from .parameters import STOCK_CLASSES, check_background_parameters, method_names
-from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run, reading_once
+from .reduction import ReducedRun, Reduction, logged_warnings, naming_run, reading_once
 from .selection import run_names
 
 ON_SPECTRA = ("nn_1d", "reflected")

@@ -23,7 +23,6 @@ from ..utils.config import parse_yaml, read_yaml, suggest, validate
 from ..utils.files import PathLike, atomic_path, existing_file, expand
 from .parameters import check_background_parameters, check_separation_parameters, method_names
 
-MAX_FILE_BYTES = 10**7
 ADDED_KEYS = ("general.parallel_backend", "general.cache_dir", "separation", "compare")
 INPUT_FILES = (
     "general.models_file",
@@ -154,8 +153,6 @@ class NNAnalysisConfig(AnalysisConfig):
         is looked for beside the file.
         """
         path = existing_file(path)
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{path} is above {MAX_FILE_BYTES:,} bytes: it is no configuration.")
         data = read_yaml(path)
         for key in INPUT_FILES:
             section, name = _section_of(data, key)

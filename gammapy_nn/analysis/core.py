@@ -18,6 +18,7 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 import gammapy_nn
 
 from ..estimators.input_files import read_exclusion
+from ..estimators.stacking import Stack
 from ..utils.config import validate
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
@@ -27,7 +28,7 @@ from .comparison import BackgroundComparison, compare_backgrounds
 from .comparison_runs import make_method
 from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
 from .masks import sky_region
-from .reduction import Reduction, Stack
+from .reduction import Reduction
 from .runs import reduce_runs
 from .selection import check_files, open_data_store, select_ids, why_none_selected
 from .time_slices import slice_runs
@@ -237,7 +238,8 @@ class NNAnalysis(Analysis):
         total = None
         if stack:
             is_map = self.config.datasets.type == "3d"
-            total = Stack(self._create_reference_dataset(name="stacked") if is_map else None)
+            empty = self._create_reference_dataset(name="stacked") if is_map else None
+            total = Stack(empty, as_gammapy=self.config.datasets.background.method != "nn")
         return reduce_runs(self.observations, reduction, maker, total, self.config, self.progress)
 
     @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from gammapy.data import GTI, Observation
+from gammapy.data import Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import DatasetsMaker, Maker, SafeMaskMaker
 from gammapy.utils.fits import LazyFitsData
@@ -136,36 +136,3 @@ def background_of(dataset: MapDataset) -> np.ndarray | None:
     on_off = isinstance(dataset, MapDatasetOnOff)
     background = dataset.background if on_off else dataset.npred_background()
     return None if background is None else background.data
-
-
-class Stack:
-    """Datasets stacked one by one, as gammapy would.
-
-    Maps go into the empty dataset ``total``; spectra need none.
-    """
-
-    def __init__(self, total: MapDataset | None = None) -> None:
-        self._total = total
-        self._gtis: list[GTI] = []
-
-    def add(self, dataset: MapDataset) -> None:
-        """Add the safe bins of ``dataset``."""
-        if self._total is None:
-            self._total = dataset.to_masked(name="stacked")
-            return
-        if type(self._total) is MapDataset and type(dataset) is MapDatasetOnOff:
-            dataset = dataset.to_map_dataset(name=dataset.name)
-        # gammapy merges all time intervals at each step, at a cost that grows as runs squared.
-        gti, self._total.gti = self._total.gti, None
-        self._total.stack(dataset)
-        self._total.gti = gti
-        self._gtis.append(dataset.gti)
-
-    def result(self) -> MapDataset:
-        """The stacked dataset."""
-        if self._total is None:
-            raise ValueError("There is no dataset to stack.")
-        if self._gtis:
-            self._total.gti.stack(GTI.from_stack(self._gtis, metadata_conflicts="silent"))
-            self._total.gti, self._gtis = self._total.gti.union(), []
-        return self._total

@@ -12,14 +12,14 @@ from gammapy.data import Observation
 from gammapy.datasets import Datasets, MapDataset
 from gammapy.makers import Maker
 
-from ..estimators.inputs import masked_dispersion
+from ..estimators.stacking import Stack
 from ..utils.files import expand
 from ..utils.offline import offline
 from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns
 from .cache import CachedRun, digest, observation_digests, settings_digest
 from .config import NNAnalysisConfig
-from .reduction import ReducedRun, Reduction, Stack, logged_warnings, naming_run, reading_once
+from .reduction import ReducedRun, Reduction, logged_warnings, naming_run, reading_once
 from .selection import run_names
 
 log = logging.getLogger(__name__)
@@ -92,8 +92,6 @@ def reduce_runs(
         state += "" if run.used else ", not used"
         progress(f"Run {row['name']} ({len(rows)}/{len(tasks)}): {state}")
         if run.dataset is not None:
-            if stack and background.method == "nn" and config.datasets.type == "3d":
-                run.dataset.edisp = masked_dispersion(run.dataset)
             (stack.add if stack else datasets.append)(run.dataset)
     if not any(row["used"] for row in rows):
         cause = rows[0]["notes"] or "The safe mask leaves no bin."

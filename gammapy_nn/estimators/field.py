@@ -147,7 +147,8 @@ class Field:
             template = np.ones((1, len(xy)))
             template[0, seen] -= (1 - 1e-6) * unobserved(self.counts.sum(0)[seen], xy[seen])
         arrays = self.counts, self.mask, xy, log_energies(self.axis), template
-        return Cube(*(torch.as_tensor(a, dtype=torch.float64, device=device) for a in arrays))
+        tensors: list = [torch.as_tensor(a, dtype=torch.float64, device=device) for a in arrays]
+        return Cube(*tensors)
 
     def has_template(self) -> bool:
         """Whether ``dataset.background`` has a positive value in a bin to fit."""

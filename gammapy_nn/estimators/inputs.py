@@ -1,12 +1,10 @@
 """Whatever the estimator is given, as a list of checked fields."""
 
-import copy
 import logging
 from typing import TypeAlias
 
 from gammapy.data import EventList
-from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
-from gammapy.irf import EDispKernelMap, EDispMap
+from gammapy.datasets import Datasets, MapDataset
 from gammapy.maps import Geom, Map
 
 from .field import MAX_BINS, Field, check_geom
@@ -48,43 +46,6 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
             f"The datasets have {n_bins:,} bins, above the limit of {MAX_BINS:,}. Stack them."
         )
     return datasets
-
-
-def stacked(datasets: list[MapDataset], name: str) -> MapDataset:
-    """The sum of datasets on one geometry, each within its own masks."""
-    if any(dataset.counts.geom != datasets[0].counts.geom for dataset in datasets):
-        raise ValueError("The datasets differ in geometry. Stack them first.")
-    total = None
-    for dataset in datasets:
-        part = copy.copy(dataset)
-        part.mask_safe, part.mask_fit = dataset.mask, None
-        if isinstance(part, MapDatasetOnOff):
-            part = part.to_map_dataset(name)
-            part.background = None
-        part.edisp = masked_dispersion(part)
-        if total is None:
-            total = part.to_masked(name)
-        else:
-            total.stack(part)
-        total.meta_table = None
-    assert total is not None
-    return total
-
-
-def masked_dispersion(dataset: MapDataset) -> EDispKernelMap | None:
-    """The dispersion of a map dataset without its unsafe energies, ready to be stacked.
-
-    gammapy 2.1 interpolates the mask for this, and rounding can keep the bin below a run's
-    threshold. Its stack then expects counts there from runs that gave none.
-    """
-    edisp = dataset.edisp
-    if not isinstance(edisp, EDispMap | EDispKernelMap) or dataset.mask is None:
-        return edisp
-    if isinstance(edisp, EDispMap):
-        edisp = edisp.to_edisp_kernel_map(dataset.counts.geom.axes[0])
-    safe = dataset.mask.data.reshape(len(dataset.mask.data), -1).any(1)
-    masked = edisp.edisp_map.copy(data=edisp.edisp_map.data * safe[:, None, None])
-    return EDispKernelMap(masked, edisp.exposure_map)
 
 
 def as_fields(datasets: list[MapDataset]) -> list[Field]:

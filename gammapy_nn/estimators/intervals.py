@@ -10,10 +10,10 @@ from gammapy.datasets import MapDataset
 
 from .exclusion import pixel_index
 from .field import Field
-from .inputs import stacked
 from .light_curve import Interval
 from .responses import folded_response
 from .sky import unit_vectors
+from .stacking import stacked
 
 MAX_INTERVALS = 20_000
 

@@ -27,7 +27,7 @@ from .canvas import Canvas
 from .exclusion import Exclusion, excluded, inside
 from .field import Field
 from .flux_points import make_flux, point_edges
-from .inputs import Input, as_datasets, as_fields, stacked
+from .inputs import Input, as_datasets, as_fields
 from .intervals import DatasetIntervals, EventIntervals
 from .joint import RunBuilder
 from .light_curve import fit_light_curve
@@ -35,6 +35,7 @@ from .responses import check_irfs, folded_response, make_optics
 from .result import SeparationResult
 from .settings import as_quantity, check_settings
 from .sky import plane_coordinates
+from .stacking import stacked
 
 
 class EnsembleSeparationEstimator(Estimator):

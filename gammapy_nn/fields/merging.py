@@ -72,9 +72,8 @@ def _merged_run(model: Model, run: Run) -> Run:
     )
     weight = cells.total(fitted) / expected[:, cells.pixels]
     data = cells.total(cube.counts), weight, cube.xy[cells.pixels], cube.log_energy
-    maps = {name: pick(getattr(cube, name)) for name in ("response", "known", "off")}
-    base = run.base.expand_as(expected)[:, cells.pixels]
-    return Run(Cube(*data, **maps, cells=cells), base, own, shared)
+    few = Cube(*data, None, pick(cube.response), pick(cube.known), pick(cube.off), cells)
+    return Run(few, run.base.expand_as(expected)[:, cells.pixels], own, shared)
 
 
 def _leaders(levels: list[tuple[Tensor, Tensor]], background: Tensor, signal: Tensor) -> Tensor:

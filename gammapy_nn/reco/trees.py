@@ -149,8 +149,10 @@ class Trees:
             )
             # LightGBM numbers its leaves apart, as -1, -2 and so on: put them after the splits.
             left, right = (np.where(c < 0, len(c) - c - 1, c) for c in (left, right))
-            splits = [np.r_[c, np.full(len(leaves), -1)] for c in (left, right, feature, threshold)]
-            trees.append((*splits, np.r_[np.zeros(len(left)), scale * leaves]))
+            nodes = np.full((5, len(left) + len(leaves)), -1.0)
+            nodes[:4, : len(left)] = left, right, feature, threshold
+            nodes[4, len(left) :] = scale * leaves
+            trees.append(tuple(nodes))
         return cls._from_links(trees)
 
     @classmethod

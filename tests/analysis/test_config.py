@@ -207,7 +207,7 @@ def test_files_as_editors_save_them(save, tmp_path):
         (b"SIMPLE  =                    T", "key: value"),
         (b"components: []", "components: unknown key"),
         (b"general: !!python/object/apply:os.getcwd []", "line 1"),
-        (b"#" * (10**7 + 1), "it is no configuration"),
+        (b"#" * (10**7 + 1), "larger than the 4 MiB"),
     ],
     ids=range(7),
 )

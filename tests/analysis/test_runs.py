@@ -9,7 +9,7 @@ from astropy.io import fits
 
 from gammapy_nn.analysis import NNAnalysis
 from gammapy_nn.utils.threads import torch_threads
-from tests.analysis.mock_store import assert_same, settings
+from tests.analysis.mock_store import assert_same, settings, source
 from tests.analysis.test_core import reduced
 
 COUNTS_ONLY = {"map_selection": ["counts", "background"]}
@@ -117,7 +117,7 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"]
 import pytest, ray
 from astropy.io import fits
 from gammapy.datasets import Datasets
-from tests.analysis.mock_store import assert_same, settings, source
+from tests.analysis.mock_store import assert_same, settings, source, source
 from tests.analysis.test_core import reduced
 
 store, serial = sys.argv[1:]
@@ -154,3 +154,19 @@ def test_ray_gives_the_serial_result_and_its_errors(own_store, learnt, tmp_path,
         timeout=600,
     )
     assert job.returncode == 0, job.stderr[-4000:]
+
+
+def test_our_stack_has_no_dispersion_below_the_threshold(own_store):
+    """On this energy axis, gammapy's own stack forgets the first run's threshold."""
+    with fits.open(own_store / "run1.fits", mode="update") as hdus:
+        hdus["EFFECTIVE AREA"].header.update(LO_THRES=1.2, HI_THRES=100.0)
+    axes = {"energy": {"min": "0.7 TeV", "max": "20 TeV", "nbins": 4}}
+    geom = {"axes": axes, "wcs": {"binsize_irf": "0.2 deg"}}
+    changes = {"geom": geom, "background": {"parameters": {"learn": False}}}
+    totals = []
+    for stack in (True, False):
+        datasets = reduced(settings(own_store, stack=stack, datasets=changes)).datasets
+        datasets.models = source()
+        totals.append(sum((d.npred_signal().data * d.mask.data).sum((1, 2)) for d in datasets))
+    assert not datasets[0].mask_safe.data[0].any()
+    assert totals[0] == pytest.approx(totals[1], rel=0.05)

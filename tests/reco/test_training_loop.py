@@ -134,12 +134,12 @@ def test_a_pass_holds_each_row_once(n, batch_size):
 
 
 def test_early_overfitting_stops_before_patience_ends():
-    options = replace(OPTIONS, max_epochs=40, patience=None, learning_rate=0.01)
-    data = line(), line(32, slope=-2.0)
-    quick = train_network(small_network(), squared, *data, replace(options, overfit=0.02))
-    whole = train_network(small_network(), squared, *data, options)
+    options = replace(OPTIONS, max_epochs=40, patience=None, overfit=0.02)
+
+    def losses(validation, **changes):
+        network = small_network()
+        return train_network(network, squared, line(), validation, replace(options, **changes))
+
+    quick, whole = losses(line(slope=-2.0)), losses(line(slope=-2.0), overfit=None)
     assert len(quick.training) < 10 and min(quick.validation) == min(whole.validation)
-    learning = train_network(
-        small_network(), squared, line(), line(), replace(options, overfit=0.02)
-    )
-    assert len(learning.training) == 40
+    assert len(losses(line()).training) == 40

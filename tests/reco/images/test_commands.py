@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import yaml
+from astropy.table import Table
 from click.testing import CliRunner
 from ctapipe.io import TableLoader
 from numpy.testing import assert_allclose
@@ -13,6 +14,7 @@ from gammapy_nn.reco import read_events
 from gammapy_nn.reco.images import ImageReconstructor
 from gammapy_nn.reco.images.evaluation import theta
 from gammapy_nn.scripts.main import cli
+from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 
 TINY = {"task": "images", "output": "model.safetensors", "max_epochs": 1, "dense": [16]}
 
@@ -40,6 +42,15 @@ def test_train_writes_a_model_and_its_report(tmp_path, gamma_file, proton_file):
     assert summary["auc (Hillas BDT)"] > 0.9
     model = ImageReconstructor.read(tmp_path / "model.safetensors")
     assert model.outputs == ("class", "direction", "core", "energy")
+
+
+def test_train_compares_the_simulation_with_data(tmp_path, gamma_file, proton_file):
+    noisy = Primaries("proton", "600 GeV", "6 TeV", zenith="12 deg", max_impact="200 m", reuse=4)
+    simulate_telescopes(tmp_path / "data.h5", noisy, 80, obs_id=13, dead_fraction=0.15)
+    samples = {"gammas": str(gamma_file), "hadrons": str(proton_file), "data": "data.h5"}
+    result = train(tmp_path, **samples, report="report")
+    assert result.exit_code == 0, result.output
+    assert Table.read(tmp_path / "report" / "mismatch.ecsv")["quantity"][0] == "dead_share"
 
 
 def test_apply_writes_dl2_that_ctapipe_reads(tmp_path, model_file, network, gamma_file, gammas):

@@ -1,6 +1,7 @@
 """Networks train on CUDA, and then predict there what they predict on the CPU."""
 
 import pytest
+import torch
 
 from gammapy_nn.reco import read_model
 from gammapy_nn.reco.images import ImageReconstructor, compare_to_data
@@ -27,7 +28,8 @@ def test_each_network(settings, gammas, protons, tmp_path):
     model = ImageReconstructor(max_epochs=3, **settings)
     model.fit(gammas, None if model.settings.family == "cnn" else protons, device="cuda")
     assert model.history.training[-1] < model.history.training[0]
-    on_gpu = model.predict(gammas[:50], "cuda")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        on_gpu = model.predict(gammas[:50], "cuda")
     model.write(tmp_path / "model")
     assert_same(on_gpu, read_model(tmp_path / "model").predict(gammas[:50]), 1e-4)
 

@@ -44,6 +44,16 @@ def unseen(network, events):
     return found[found["gh_is_valid"]]
 
 
+def test_errors_are_scaled_to_the_held_out_events(gammas):
+    model = ImageReconstructor(**TINY, validation_fraction=0.5).fit(gammas)
+    found = model.predict(gammas)
+    found.update(gammas["true_energy", "true_alt", "true_az"])
+    found = found[found["energy_is_valid"]]
+    within = np.abs(np.log(found["reco_energy"] / found["true_energy"]))
+    assert 0.6 < np.mean(within < found["reco_energy_err"] / found["reco_energy"]) < 0.76
+    assert 0.6 < np.mean(theta(found) < found["reco_dir_err"]) < 0.76
+
+
 def test_a_hundred_showers_teach_all_four_outputs(network, gammas, protons):
     found = unseen(network, gammas)
     assert len(found) > 100
