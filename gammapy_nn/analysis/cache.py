@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gammapy
+import numpy as np
 from gammapy.data import Observation
 from gammapy.datasets import DATASET_REGISTRY
 from gammapy.modeling.models import Models
@@ -100,6 +101,9 @@ class CachedRun:
             return None
         dataset.mask_safe.data = dataset.mask_safe.data.astype(bool)
         dataset.meta_table.convert_bytestring_to_unicode()
+        for name, column in dataset.meta_table.columns.items():
+            if column.dtype.kind == "f":  # astropy masks NaN as it reads
+                dataset.meta_table[name] = np.ma.filled(column, np.nan)
         if meta["models"]:
             dataset.models = Models.from_dict(meta["models"])
         return ReducedRun(dataset, meta["notes"], resumed=True)

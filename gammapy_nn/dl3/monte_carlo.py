@@ -90,6 +90,7 @@ class MonteCarlo:
         for path in unique_files(paths):
             events, info = read_columns(path, _COLUMNS, columns, units, key)
             try:
+                require(events, ["reco_energy", "gh_score"])
                 parts.append(cls(events, thrown or info, spectrum))
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from error

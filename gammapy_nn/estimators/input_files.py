@@ -14,6 +14,8 @@ from ..utils.fits_file import open_fits
 from .exclusion import exclusion_parts
 from .field import MAX_BINS
 
+MAX_REGION_BYTES = 10**7
+
 
 def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset:
     """The dataset in a FITS file or, if it holds none or ``hdu`` is given, one of a counts map."""
@@ -37,6 +39,8 @@ def read_exclusion(path: PathLike | None) -> Map | list[SkyRegion] | None:
     path = existing_file(path)
     if path.suffix.lower() not in (".reg", ".ds9", ".crtf"):
         with open_fits(path, "an exclusion mask") as hdus:
+            for hdu in hdus:
+                _check_size(hdu)
             mask = Map.from_hdulist(hdus)
             mask.data = mask.data.astype(bool)
             exclusion_parts(mask)
@@ -51,6 +55,8 @@ def read_exclusion(path: PathLike | None) -> Map | list[SkyRegion] | None:
 def read_regions(path: PathLike) -> list[SkyRegion]:
     """The sky regions of a DS9 file or, by its suffix, a CRTF file."""
     path = existing_file(path)
+    if path.stat().st_size > MAX_REGION_BYTES:
+        raise ValueError(f"{path} is above {MAX_REGION_BYTES:,} bytes: it is no region file.")
     form = "crtf" if path.suffix.lower() == ".crtf" else "ds9"
     try:
         with warnings.catch_warnings():

@@ -151,7 +151,13 @@ def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult
                 f"The report goes into a folder, but {config.report} is a file"
             )
         check_writable(config.report / SUMMARY, overwrite)
-    result = task.train(config)
+    try:
+        result = task.train(config)
+    except ValueError as error:
+        if any(str(file) in str(error) for file in files):
+            raise
+        names = ", ".join(map(str, files[:3])) + ", ..." * (len(files) > 3)
+        raise ValueError(f"Cannot train on {names}: {error}") from error
     result.model.write(config.output, overwrite)
     result.summary = {"model_file": str(config.output), **result.summary}
     if config.report is not None:

@@ -1,5 +1,6 @@
 """Writes that lose nothing: all or nothing, and never over an existing file unasked."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+_NO_ROOM, _FULL = (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Is the disk full?"
 
 
 def expand(path: PathLike) -> Path:
@@ -66,5 +68,11 @@ def atomic_path(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
             os.fsync(stream.fileno())
         check_writable(path, overwrite)
         os.replace(partial, path)
+    except OSError as error:
+        # NumPy reports a short write with no number, and no writer names the file.
+        if type(error) is not OSError or error.errno not in _NO_ROOM or _FULL in str(error):
+            raise
+        message = f"Cannot write {path}: {error.strerror or error}. {_FULL}"
+        raise OSError(error.errno or errno.ENOSPC, message) from error
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -70,6 +70,8 @@ class FitsSource:
 
     def __init__(self, stream: io.BufferedIOBase, key: str | None, stack: ExitStack) -> None:
         self._stream, hdus = stream, stack.enter_context(fits.open(stream, memmap=False))
+        if "NN_KIND" in hdus[0].header and key is None:
+            raise ValueError(f"it is a {hdus[0].header['NN_KIND']}, and holds no events")
         found = {
             hdu.name or str(index): index
             for index, hdu in enumerate(hdus)

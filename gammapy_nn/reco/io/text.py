@@ -33,10 +33,16 @@ _UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]]+)[\])]")
 def read_text_table(path: Path) -> Table:
     """Read ECSV, or columns separated by commas, semicolons, tabs, bars or spaces."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
+    blocks: list[str] = []
     with opener(path, "rt", encoding="utf-8-sig") as stream:
-        text = stream.read(MAX_TEXT_BYTES + 1) if path.stat().st_size <= MAX_TEXT_BYTES else None
-    if text is None or len(text) > MAX_TEXT_BYTES:
+        size = path.stat().st_size
+        while size <= MAX_TEXT_BYTES and (block := stream.read(_HEAD)):
+            blocks.append(block)
+            size = sum(map(len, blocks))
+    if size > MAX_TEXT_BYTES:
         raise ValueError("text tables are limited to 1 GiB. Use FITS, HDF5 or Parquet.")
+    text = "".join(blocks)
+    del blocks
     if "\0" in text:
         raise ValueError("it is not FITS, HDF5, Parquet, sim_telarray or text in UTF-8")
     if text[:_HEAD].lstrip().startswith("# %ECSV"):
