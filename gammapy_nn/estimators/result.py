@@ -88,7 +88,7 @@ class SeparationResult:
         Twice the log-likelihood gain over background alone. It is not chi-square distributed.
     p_value : float
         Chance of so strong a source in an empty field, allowing for the search over position,
-        shape and spectrum. It errs on the high side.
+        shape and spectrum. It is calibrated near 0.01, and errs on the high side above 0.05.
     accepted : bool
         Whether ``p_value < 0.01``. If not, the default recipe's source is zero.
     one_component : dict

@@ -28,6 +28,9 @@ REACH = 9
 
 INDEPENDENT = 0.25
 """Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
+RARE = 1.5
+"""Of peaks as rare as one in a hundred fields, they share fewer: there are this many times more.
+Both numbers come from simulated empty fields of 25 to 100 pixels a side."""
 
 Shape = tuple[float, float, int]
 
@@ -104,7 +107,7 @@ def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate],
         shapes = [s for s in SHAPES if sum(s[:2]) * cell <= largest]
     _allow_for_fit([c for c in candidates if c.sigma > 1.5], fit, energies)
     candidates.sort(key=lambda c: c.log_p)
-    expected_peaks = n_trials(candidates, energies) * math.exp(candidates[0].log_p)
+    expected_peaks = RARE * n_trials(candidates, energies) * math.exp(candidates[0].log_p)
     return candidates, -math.expm1(-expected_peaks)
 
 

@@ -54,8 +54,8 @@ def ordered_map(
     """
     backend = resolve_backend(backend)
     n_jobs = min(n_jobs or parallel.N_JOBS_DEFAULT, len(items))
-    if backend == "multiprocessing":
-        n_jobs = n_jobs and local_jobs(n_jobs)
+    if backend == "multiprocessing" and n_jobs > 1:
+        n_jobs = local_jobs(n_jobs)
     if n_jobs <= 1:
         yield from map(function, items)
         return
