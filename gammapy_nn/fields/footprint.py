@@ -21,8 +21,8 @@ ALPHA = 3e-4
 """Stricter than for a claim of a source: to hide a bump of the background would bias it low."""
 
 SEED_ALPHA, CERTAIN = 0.01, 10.0
-"""A source at a greater chance than the first hardly reaches `ALPHA`, and one of more sigma than the
-second needs no test."""
+"""A source at a greater chance than the first hardly reaches `ALPHA`, and one of more sigma than
+the second needs no test."""
 MAX_UNITS = 12
 """A mask needs the outline of the brightest emission, not every detail of a deep field."""
 
