@@ -114,6 +114,7 @@ def classifier(size, folder):
     from sklearn.neural_network import MLPClassifier
 
     from gammapy_nn.reco import GammaHadronClassifier
+    from gammapy_nn.reco.trees import thread_count
 
     load("gammapy_nn.reco.classifier.ensemble", "torch._dynamo")  # torch's optimisers import it
     rng, n = np.random.default_rng(0), 500 * size
@@ -125,7 +126,7 @@ def classifier(size, folder):
     from_yaml, cli = trainer(folder / "trees.yaml", "classifier", method="bdt", **files)
     published = {"max_depth": 6, "num_leaves": 64, "learning_rate": 0.2, "max_bin": 21}
     trees = LGBMClassifier(n_estimators=500, subsample=0.5, subsample_freq=1, **published)
-    trees.set_params(verbose=-1)
+    trees.set_params(verbose=-1, n_jobs=thread_count(None))
     network = MLPClassifier((128, 64), early_stopping=True, random_state=0)
     boosted = "LightGBM with the paper's settings", lambda: trees.fit(x, is_gamma)
 
