@@ -44,7 +44,9 @@ def _fits_table(table: Table) -> tuple[fits.Header, memoryview]:
     if header["PCOUNT"]:
         raise ValueError("Columns of varying length cannot be written a chunk at a time")
     start = buffer.tell()
-    return header, buffer.getbuffer()[start : start + header["NAXIS1"] * header["NAXIS2"]]
+    # Not getbuffer(): Python 3.12 can crash when it collects that view with a traceback.
+    data = memoryview(buffer.getvalue())
+    return header, data[start : start + header["NAXIS1"] * header["NAXIS2"]]
 
 
 def _layout(header: fits.Header) -> dict[str, Any]:
