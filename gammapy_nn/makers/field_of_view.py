@@ -64,8 +64,9 @@ class Events:
         if len(self.directions) < MIN_COUNTS:
             raise CannotModel(f"it has only {len(self.directions)} events")
         # A flare may give most of the events. They say nothing about the field.
-        cells, sizes = np.unique(np.round(self.xy @ [5, 5j]), return_counts=True)
-        spot = np.abs(self.xy @ [5, 5j] - cells[sizes.argmax()]) < 2
+        places = self.xy @ [5, 5j]
+        cells, sizes = np.unique(np.round(places), return_counts=True)
+        spot = np.abs(places - cells[sizes.argmax()]) < 2
         rest = self.xy[~spot] if 0.4 < spot.mean() < 1 else self.xy
         return max(float(np.quantile(np.hypot(*rest.T), CORE_SHARE)), 0.1)
 

@@ -117,7 +117,7 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"]
 import pytest, ray
 from astropy.io import fits
 from gammapy.datasets import Datasets
-from tests.analysis.mock_store import assert_same, settings, source, source
+from tests.analysis.mock_store import assert_same, settings, source
 from tests.analysis.test_core import reduced
 
 store, serial = sys.argv[1:]
