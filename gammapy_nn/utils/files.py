@@ -1,14 +1,17 @@
 """Writes that lose nothing: all or nothing, and never over an existing file unasked."""
 
 import errno
+import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+PARTIAL = ".partial-"
 _NO_ROOM, _FULL = (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Is the disk full?"
 
 
@@ -29,6 +32,22 @@ def existing_file(path: PathLike) -> Path:
     return path
 
 
+def file_digest(path: Path) -> str | None:
+    """A digest of a file's content; None if there is no such file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def file_identity(path: Path) -> tuple[int, int] | None:
+    """What all names of an existing file share, links included; None if there is no such file."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
 def check_writable(path: PathLike, overwrite: bool) -> Path:
     """The expanded ``path``, if a file may be written there. Call it before long work."""
     path = expand(path)
@@ -38,17 +57,42 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
         raise FileExistsError(
             f"{path} exists. To replace it, pass overwrite=True (--overwrite on the command line)."
         )
+    check_folder(path.parent)
     return path
 
 
-def check_outputs(outputs: Sequence[PathLike], inputs: Sequence[PathLike], overwrite: bool) -> None:
-    """Refuse missing inputs, outputs that may not be written, and any file that is named twice."""
-    paths = [existing_file(path) for path in inputs]
-    paths += [check_writable(path, overwrite) for path in outputs]
-    resolved = [path.resolve() for path in paths]
-    for i, path in enumerate(resolved):
-        if path in resolved[:i]:
-            raise ValueError(f"{paths[i]} is named twice. Inputs and outputs must all differ.")
+def check_folder(path: PathLike) -> Path:
+    """The expanded ``path``, if it is a folder or can become one."""
+    path = expand(path)
+    if unset := [part for part in path.parts if part.startswith("$") and not path.exists()]:
+        raise ValueError(f"{path}: the environment variable {unset[0]} is not set.")
+    for folder in (path, *path.parents):
+        if folder.exists() and not folder.is_dir():
+            raise NotADirectoryError(f"{folder} is a file, not a folder for results.")
+    return path
+
+
+def check_outputs(
+    outputs: Iterable[PathLike], inputs: Iterable[PathLike], overwrite: bool
+) -> list[Path]:
+    """The expanded ``outputs``, if each may be written and is no input and no other output.
+
+    Files are compared by what they are, not by how they are named. Call it before any work.
+    """
+    paths = [expand(path) for path in outputs]
+    given = {file_identity(expand(path)) for path in inputs} - {None}
+    # Many file systems ignore the letter case.
+    places = [Path(str(path.resolve()).casefold()) for path in paths]
+    folders, repeats = {folder for place in places for folder in place.parents}, Counter(places)
+    for path, place in zip(paths, places, strict=True):
+        if file_identity(path) in given:
+            raise ValueError(
+                f"{path} is an input, and inputs are never changed. Choose another output, or "
+                "move that file."
+            )
+        if repeats[place] > 1 or place in folders:
+            raise ValueError(f"{path} is named twice. Outputs must all differ.")
+    return [check_writable(path, overwrite) for path in paths]
 
 
 @contextmanager
@@ -60,19 +104,31 @@ def atomic_path(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """
     path = check_writable(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
+    folder = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=path.parent))
     try:
-        partial = folder / path.name
-        yield partial
-        with partial.open("r+b") as stream:
-            os.fsync(stream.fileno())
-        check_writable(path, overwrite)
-        os.replace(partial, path)
+        with naming_full_disk(path):
+            partial = folder / path.name
+            yield partial
+            flush(partial)
+            check_writable(path, overwrite)
+            os.replace(partial, path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until the file is on the disk."""
+    with path.open("r+b") as stream:
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Name ``path`` if the block runs out of room. No writer does, and NumPy gives no number."""
+    try:
+        yield
     except OSError as error:
-        # NumPy reports a short write with no number, and no writer names the file.
         if type(error) is not OSError or error.errno not in _NO_ROOM or _FULL in str(error):
             raise
         message = f"Cannot write {path}: {error.strerror or error}. {_FULL}"
         raise OSError(error.errno or errno.ENOSPC, message) from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
