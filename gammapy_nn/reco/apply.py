@@ -9,13 +9,16 @@ from pathlib import Path
 import numpy as np
 from astropy.table import Table
 
-from ..utils.files import PathLike, atomic_path, check_writable, existing_file
+from ..utils.files import PathLike, atomic_path, check_outputs, check_writable, existing_file
 from .columns import PREDICTIONS, with_columns
 from .io import Chunk, EventFile
+from .io.provenance import Identity
 from .io.writers import Predicted, write_dl2, write_fits
 from .model import Model, read_model
 
 Models = Model | PathLike | Sequence[Model | PathLike]
+#: Models in the order in which they run.
+Chain = list[tuple[Model, Identity]]
 _WRITERS = {".h5": write_dl2, ".hdf5": write_dl2, ".fits": write_fits, ".fit": write_fits}
 
 
@@ -26,20 +29,23 @@ def _listed(models: Models) -> list[Model | PathLike]:
     return listed
 
 
-def _loaded(models: Models) -> list[Model]:
-    return [model if isinstance(model, Model) else read_model(model) for model in _listed(models)]
+def _loaded(models: Models) -> Chain:
+    loaded = [model if isinstance(model, Model) else read_model(model) for model in _listed(models)]
+    return [(model, Identity.of(*model._pack())) for model in loaded]
 
 
-def _run(models: list[Model], events: Table, predict: Callable[[Model, Table], Table]) -> Predicted:
+def _run(models: Chain, events: Table, predict: Callable[[Model, Table], Table]) -> Predicted:
     seen = np.zeros(len(events), dtype=bool)
     if "in_training" in events.colnames:
         seen |= np.asarray(events["in_training"], dtype=bool)
     names = []
-    for model in models:
+    for model, identity in models:
         seen |= model.trained_on(events)
         predictions = predict(model, events)
         names += predictions.colnames
+        record = identity.keywords(events, predictions.colnames)
         events = with_columns(events, predictions)
+        events.meta.update(record)
     events["in_training"] = seen
     return events, [*names, "in_training"]
 
@@ -58,12 +64,13 @@ def apply_models(models: Models, events: Table) -> Table:
     Returns
     -------
     events : `~astropy.table.Table`
-        Also has ``in_training``: whether the event's shower trained one of the models.
+        Also has ``in_training``: whether the event's shower trained one of the models. Its
+        ``meta`` names the models, for `~gammapy_nn.reco.io.check_same_models`.
     """
     return _run(_loaded(models), events, lambda model, table: model.reconstruct(table))[0]
 
 
-def _predict_chunk(models: list[Model], chunk: Chunk) -> Predicted:
+def _predict_chunk(models: Chain, chunk: Chunk) -> Predicted:
     try:
         return _run(models, chunk.events, lambda m, e: m.predict_chunk(replace(chunk, events=e)))
     except ValueError as error:
@@ -116,9 +123,9 @@ def apply_to_file(
     if write is None:
         raise ValueError(f"The output {output} must end in .h5 (ctapipe DL2) or .fits (a table)")
     stored = [model for model in _listed(models) if not isinstance(model, Model)]
-    output = check_output(output, [path, *stored], overwrite)
+    (output,) = check_outputs([output], [path, *stored], overwrite)
     loaded = _loaded(models)
-    size = min(model.chunk_size for model in loaded) if chunk_size is None else chunk_size
+    size = min(model.chunk_size for model, _ in loaded) if chunk_size is None else chunk_size
     counts: Counter[str] = Counter()
 
     def predicted(file: EventFile) -> Iterator[Predicted]:
@@ -136,7 +143,7 @@ def apply_to_file(
                 f"{file.path} is a plain table, without the telescopes that ctapipe's DL2 format "
                 "needs. Name an output that ends in .fits."
             )
-        provenance = [{"model": type(model).__name__, **(model.versions or {})} for model in loaded]
+        versions = [{"model": type(m).__name__, **(m.versions or {})} for m, _ in loaded]
         with atomic_path(output, overwrite) as partial:
-            write(partial, file, predicted(file), provenance)
+            write(partial, file, predicted(file), versions)
     return dict(counts)

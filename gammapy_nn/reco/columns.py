@@ -1,6 +1,7 @@
 """Checked access to the columns of an event table, and the tables that models return."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -26,6 +27,26 @@ PREDICTIONS = {
     ),
     "gh_is_valid": ("gh_score",),
 }
+
+
+class Kind(NamedTuple):
+    """A kind of prediction: its flag, and the keyword of a table's meta that names its model."""
+
+    name: str
+    flag: str
+    keyword: str
+
+
+KINDS = (
+    Kind("energy", "energy_is_valid", "NNENERGY"),
+    Kind("direction", "direction_is_valid", "NNDIRECT"),
+    Kind("score", "gh_is_valid", "NNSCORE"),
+)
+
+
+def kinds_in(names: Collection[str]) -> list[Kind]:
+    """The kinds of prediction that the columns ``names`` hold."""
+    return [kind for kind in KINDS if kind.flag in names or PREDICTIONS[kind.flag][0] in names]
 
 
 def find_column(events: Table, name: str) -> str:
@@ -146,4 +167,6 @@ def with_columns(events: Table, new: Table) -> Table:
     """
     stale = {name for flag in PREDICTIONS if flag in new.colnames for name in PREDICTIONS[flag]}
     kept = {name: events[name] for name in events.colnames if name not in stale}
-    return Table({**kept, **new.columns}, meta=events.meta, copy=False)
+    replaced_models = {kind.keyword for kind in kinds_in(new.colnames)}
+    meta = {key: value for key, value in events.meta.items() if key not in replaced_models}
+    return Table({**kept, **new.columns}, meta=meta, copy=False)

@@ -17,9 +17,11 @@ from astropy.table import Column, Table
 from astropy.time import Time
 from ctapipe.io import TableLoader, read_table
 
+from ..columns import KINDS
 from ..splits import hash_columns
 from .dl2_names import DL2_GROUPS, OUR_GROUP, SUBARRAY_DL2
 from .pointing import Pointing
+from .provenance import reconstructor_name
 from .run_info import RunInfo
 from .telescopes import event_index
 
@@ -86,6 +88,7 @@ class CtapipeSource:
         self._events_of_rows = self._match_rows(
             "/simulation/event/subarray", SUBARRAY_DL2, OUR_GROUP, PARAMETERS
         )
+        self._results = self._standard_results()
         self._image_tables: list[str] | None = None
         self.row_bytes = 400 * (1 + len(self._tel_ids))
 
@@ -143,7 +146,7 @@ class CtapipeSource:
             columns["multiplicity"] = (np.asarray(columns["tel_hillas_intensity"]) > 0).sum(axis=1)
         elif "tels_with_trigger" in columns:
             columns["multiplicity"] = np.asarray(columns["tels_with_trigger"]).sum(axis=1)
-        return Table(columns, copy=False)
+        return Table(columns, meta=self._model_keywords(), copy=False)
 
     def images(self, start: int, stop: int) -> list[tuple[int, np.ndarray, Table]]:
         """See `EventFile.images`."""
@@ -160,19 +163,34 @@ class CtapipeSource:
                 found.append((int(tel_id), rows, table))
         return found
 
-    def _standard_predictions(self, columns: dict[str, Column]) -> dict[str, Column]:
-        """Our names for each kind of DL2 result, if the file has ours or just one."""
-        renamed = {}
+    def _standard_results(self) -> dict[str, tables.Table]:
+        """The DL2 table of each kind, by its flag, if the file has ours or just one."""
+        results = {}
         for group in DL2_GROUPS:
-            folders = [f"{SUBARRAY_DL2}/{name}/" for name in group.folders]
-            paths = [p for p in self._events_of_rows if p.startswith(tuple(folders))]
-            prefixes = [path.rsplit("/", 1)[1] for path in paths]
-            if group.prefix in prefixes or len(prefixes) == 1:
-                prefix = group.prefix if group.prefix in prefixes else prefixes[0]
-                for ours, (field, _) in group.fields.items():
-                    if f"{prefix}_{field}" in columns:
-                        renamed[ours] = columns[f"{prefix}_{field}"].copy()
-        return renamed
+            folders = tuple(f"{SUBARRAY_DL2}/{name}/" for name in group.folders)
+            nodes = [self._h5.get_node(p) for p in self._events_of_rows if p.startswith(folders)]
+            nodes = [node for node in nodes if node.name == group.prefix] or nodes
+            if len(nodes) == 1:
+                results[group.flag] = nodes[0]
+        return results
+
+    def _standard_predictions(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """The columns of those tables under our names."""
+        return {
+            ours: columns[theirs].copy()
+            for group in DL2_GROUPS
+            if group.flag in self._results
+            for ours, (field, _) in group.fields.items()
+            if (theirs := f"{self._results[group.flag].name}_{field}") in columns
+        }
+
+    def _model_keywords(self) -> dict[str, str]:
+        """The models behind those tables."""
+        return {
+            kind.keyword: str(getattr(node.attrs, kind.keyword, reconstructor_name(node.name)))
+            for kind in KINDS
+            if (node := self._results.get(kind.flag)) is not None
+        }
 
     def _telescope_columns(self, start: int, stop: int) -> dict[str, Column]:
         shape = (stop - start, len(self._tel_ids))

@@ -6,8 +6,9 @@ SUBARRAY_DL2 = "/dl2/event/subarray"
 OUR_GROUP = "/gammapy_nn"
 #: Our own table in a DL2 file: ``in_training``, and the results for which ctapipe has no field.
 TRAINING_TABLE = f"{OUR_GROUP}/event"
-#: The version of what ``apply`` adds to a DL2 file, and of its FITS table.
-DL2_VERSION = 1
+#: The version of what ``apply`` adds to a DL2 file, and of its FITS table. Version 2 records
+#: the model behind each kind of prediction.
+DL2_VERSION = 2
 
 
 class DL2Group(NamedTuple):
@@ -27,7 +28,13 @@ class DL2Group(NamedTuple):
         """Our column that says which rows are valid."""
         return list(self.fields)[-1]
 
+    @property
+    def path(self) -> str:
+        """Our table in the file."""
+        return f"{SUBARRAY_DL2}/{self.folders[0]}/{self.prefix}"
 
+
+#: In the order of `~gammapy_nn.reco.columns.KINDS`.
 DL2_GROUPS = (
     DL2Group(
         ("energy",),

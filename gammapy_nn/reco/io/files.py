@@ -21,6 +21,7 @@ from ..columns import PREDICTIONS, find_column, require, unit_of, values
 from ..features import ZENITH_COLUMNS
 from .dl2_names import check_version
 from .flat import FitsSource, Hdf5Source, ParquetSource, TextSource
+from .provenance import check_same_models, follow_renaming, model_record, record_keywords
 from .run_info import THROWN, RunInfo
 
 _CHUNK_BYTES = 2**26
@@ -102,6 +103,8 @@ class EventFile:
         For ctapipe and sim_telarray files, access to all else in them.
     subarray : `ctapipe.instrument.SubarrayDescription` or None
         Their telescopes.
+    models : dict
+        The model behind each kind of prediction; see `~gammapy_nn.reco.io.model_record`.
     """
 
     def __init__(
@@ -120,6 +123,11 @@ class EventFile:
         self.info, self.row_bytes = self._source.info, self._source.row_bytes
         self.loader: Any = getattr(self._source, "loader", None)
         self.subarray: Any = getattr(self.loader, "subarray", None)
+
+    @property
+    def models(self) -> dict[str, str]:
+        """The model behind each kind of prediction, as far as the file says."""
+        return model_record(self.read(0, 0))
 
     def __len__(self) -> int:
         return len(self._source)
@@ -184,6 +192,7 @@ class EventFile:
     def _rename(self, events: Table) -> None:
         names = {ours: find_column(events, theirs) for ours, theirs in self._names.items()}
         require(events, names.values())
+        follow_renaming(events, names)
         for ours in _STANDARD:
             theirs = find_column(events, ours)
             if theirs != ours and theirs not in names.values():
@@ -243,6 +252,7 @@ def _stack(parts: dict[Path, Table]) -> Table:
     (first_path, first), *others = parts.items()
     if not others:
         return first
+    first.meta.update(record_keywords(check_same_models(parts)))
     if all("tel_id" in table.colnames and table["tel_id"].ndim == 2 for table in parts.values()):
         tel_ids = np.unique(
             np.concatenate([table["tel_id"][:1].ravel() for table in parts.values()])

@@ -16,6 +16,7 @@ from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
 
 from ...utils.config import suggest
+from ..columns import KINDS
 from .dl2_names import check_version
 from .run_info import EXTENSIONS, RunInfo
 from .text import read_text_table
@@ -169,6 +170,9 @@ class Hdf5Source:
         for index, name in enumerate(table.colnames):  # as ctapipe's table writer stores units
             unit = _attribute(self._node, f"CTAFIELD_{index}_UNIT")
             table[name].unit = unit or _attribute(self._node, f"{name}_UNIT") or None
+        for kind in KINDS:
+            if model := _attribute(self._node, kind.keyword):
+                table.meta[kind.keyword] = model
         return table
 
 

@@ -13,8 +13,8 @@ from astropy.io import fits
 from astropy.table import Column, Table
 from astropy.time import Time
 
-from ..columns import values
-from .dl2_names import DL2_GROUPS, DL2_VERSION, SUBARRAY_DL2, TRAINING_TABLE, DL2Group
+from ..columns import KINDS, values
+from .dl2_names import DL2_GROUPS, DL2_VERSION, TRAINING_TABLE, DL2Group
 from .files import EventFile
 from .run_info import EXTENSIONS
 
@@ -139,9 +139,9 @@ def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: 
         for number, (events, predicted) in enumerate(chunks):
             telescopes = _telescope_mask(events, file)
             new = {
-                f"{SUBARRAY_DL2}/{g.folders[0]}/{g.prefix}": _dl2_table(events, g, telescopes)
-                for g in DL2_GROUPS
-                if g.flag in predicted
+                group.path: _dl2_table(events, group, telescopes)
+                for group in DL2_GROUPS
+                if group.flag in predicted
             }
             others = dict.fromkeys(["obs_id", "event_id", *earlier, *predicted])
             new[TRAINING_TABLE] = Table(
@@ -153,6 +153,9 @@ def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: 
             )
             for node, table in new.items():
                 write_table(table, h5, node, append=number > 0, overwrite=number == 0)
+        for kind, group in zip(KINDS, DL2_GROUPS, strict=True):
+            if group.path in new:  # on the table itself, where ctapipe-merge keeps it
+                h5.get_node(group.path).attrs[kind.keyword] = events.meta[kind.keyword]
         ours = h5.get_node(TRAINING_TABLE)._v_parent._v_attrs
         ours["version"] = np.int64(DL2_VERSION)
         ours["models"] = json.dumps(json.loads(getattr(ours, "models", "[]")) + models)
