@@ -5,24 +5,26 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import astropy.units as u
+from gammapy.data import DataStore
 from pydantic import Field, model_validator
-from pyirf.spectral import DIFFUSE_FLUX_UNIT, PowerLaw
+from pyirf.spectral import DIFFUSE_FLUX_UNIT, IRFDOC_ELECTRON_SPECTRUM, PowerLaw
 
 from ..reco.classifier import Binning, ScoreCuts
-from ..reco.io import unique_files
+from ..reco.io import check_same_models, unique_files
 from ..reco.training import Sample
 from ..reco.water.names import fhit_binning
 from ..utils.config import ConfigPath, StrictModel, read_yaml, validate
-from ..utils.files import PathLike, check_writable
+from ..utils.files import PathLike, expand
+from ..utils.job import Job
 from .cuts import Cuts
-from .drift import CLASS_TABLE, write_drift_stores
+from .drift import CLASS_TABLE, place_classes
 from .irfs import IRFs
 from .monte_carlo import MonteCarlo
 from .responses import make_irfs
 from .run_files import read_runs
-from .runs import Run
+from .runs import Run, runs_to_export
 from .settings import CutSettings, Efficiency, IRFSettings, RunSettings, quantity
-from .store import check_folder, write_runs
+from .store import index_paths, place_runs, run_paths
 
 #: Without samples of their own, cuts for the best sensitivity take this share of the showers.
 CUT_SHARE = 0.3
@@ -36,15 +38,18 @@ class Flux(StrictModel):
 
 
 class Simulated(Sample):
-    """Simulated files, with `MonteCarlo`'s ``thrown`` and ``spectrum`` where they need them."""
+    """Simulated files, with `MonteCarlo`'s ``thrown``, ``spectrum`` and ``ignore_weight``."""
 
     thrown: dict[str, Any] | None = None
     spectrum: Flux | None = None
+    ignore_weight: bool = False
 
     def load(self, training: Sample | None) -> MonteCarlo:
         """The events of the files, with those of ``training`` marked."""
         flux: Any = self.spectrum and PowerLaw(self.spectrum.amplitude, -abs(self.spectrum.index))
-        sample = MonteCarlo.read(self.files, self.columns, self.units, self.key, self.thrown, flux)
+        sample = MonteCarlo.read(
+            self.files, self.columns, self.units, self.key, self.thrown, flux, self.ignore_weight
+        )
         if training is not None:
             plain = not (training.columns or training.units or training.key)
             sample.mark_training(training.files if plain else training.read())
@@ -64,12 +69,11 @@ class _Config(StrictModel):
     runs: RunSettings = RunSettings()
 
     def read_runs(self, drift: bool) -> list[Run]:
-        """The runs of ``events``."""
+        """The runs of ``events`` that have enough events."""
         if (sample := self.events) is None:
             return []
-        return read_runs(
-            *(sample.files, sample.columns, sample.units, sample.key, drift), **_given(self.runs)
-        )
+        reading = sample.files, sample.columns, sample.units, sample.key, drift
+        return runs_to_export(read_runs(*reading, **_given(self.runs)))
 
 
 class PointingConfig(_Config):
@@ -132,16 +136,40 @@ def dl3_from_config(path: PathLike, overwrite: bool = False) -> str:
     if data["mode"] not in ("pointing", "drift"):
         raise ValueError(f"{path}: the mode must be 'pointing' or 'drift', not {data['mode']!r}")
     if data["mode"] == "drift":
-        return "\n".join(_drift(validate(DriftConfig, data, source=path), overwrite))
-    return "\n".join(_pointing(validate(PointingConfig, data, source=path), overwrite))
+        return "\n".join(_drift(validate(DriftConfig, data, source=path), path, overwrite))
+    return "\n".join(_pointing(validate(PointingConfig, data, source=path), path, overwrite))
 
 
-def _irfs(config: PointingConfig) -> list[IRFs]:
-    def load(*samples: Simulated | None) -> list[MonteCarlo]:
-        return [sample.load(config.training) for sample in samples if sample is not None]
+def _files(section: StrictModel) -> Iterator[Path]:
+    """Every file that a section of the configuration names as an input."""
+    for _, value in section:
+        if isinstance(value, Sample):
+            yield from unique_files(value.files)
+        elif isinstance(value, StrictModel):
+            yield from _files(value)
 
-    (gammas,), hadrons = load(config.gammas), load(config.hadrons, config.electrons)
-    own_gammas, own_hadrons = load(config.cuts.gammas), load(config.cuts.hadrons)
+
+def _simulations(config: PointingConfig) -> dict[str, MonteCarlo]:
+    """The samples that are given, under their keys."""
+    given = {name: getattr(config, name) for name in ("gammas", "hadrons", "electrons")}
+    given |= {"cuts.gammas": config.cuts.gammas, "cuts.hadrons": config.cuts.hadrons}
+    loaded = {name: own.load(config.training) for name, own in given.items() if own is not None}
+    electrons = loaded.get("electrons")
+    if electrons is not None and "true_shower_primary_id" not in electrons.events.colnames:
+        electrons.spectrum = electrons.spectrum or IRFDOC_ELECTRON_SPECTRUM
+    return loaded
+
+
+def _irfs(config: PointingConfig, runs: list[Run]) -> list[IRFs]:
+    loaded = _simulations(config)
+    records: dict[str, Any] = {own.label(name): own.models for name, own in loaded.items()}
+    check_same_models(records | {run.label: run.events for run in runs})
+
+    def pick(*names: str) -> list[MonteCarlo]:
+        return [loaded[name] for name in names if name in loaded]
+
+    gammas, hadrons = loaded["gammas"], pick("hadrons", "electrons")
+    own_gammas, own_hadrons = pick("cuts.gammas"), pick("cuts.hadrons")
     if config.cuts.method == "sensitivity":
         shares = (CUT_SHARE, 1 - CUT_SHARE)
         if not own_gammas:
@@ -153,22 +181,33 @@ def _irfs(config: PointingConfig) -> list[IRFs]:
     return make_irfs(gammas, cuts, hadrons, **_given(config.irfs))
 
 
-def _pointing(config: PointingConfig, overwrite: bool) -> Iterator[str]:
-    folder = check_folder(config.output, overwrite or config.events is None)
-    runs = config.read_runs(drift=False)
-    files: dict[Path, IRFs] = {}
-    if config.irf_files is not None:
-        irfs = [IRFs.read(file) for file in unique_files(config.irf_files.files)]
-    else:
-        irfs = _irfs(config)
-        for own in irfs:
-            name = f"zenith_{own.zenith_range.mean().to_value(u.deg):06.3f}.fits"
-            files[check_writable(folder / "irfs" / name, overwrite)] = own
-    selected = [run.with_irfs(irfs) for run in runs]
-    if selected:
-        write_runs(folder, selected, overwrite)
+def _irf_path(folder: Path, irfs: IRFs) -> Path:
+    return folder / "irfs" / f"zenith_{irfs.zenith_range.mean().to_value(u.deg):06.3f}.fits"
+
+
+def _pointing(config: PointingConfig, source: PathLike, overwrite: bool) -> Iterator[str]:
+    folder, inputs = expand(config.output), [source, *_files(config)]
+    outputs = [] if config.events is None else index_paths(folder)
+    if config.irf_files is None:
+        # The IRFs' names are known only once they are made, so no input may have such a name.
+        given = {expand(path).resolve() for path in inputs}
+        outputs += [path for path in folder.glob("irfs/zenith_*.fits") if path.resolve() in given]
+    with Job(folder, outputs, inputs, overwrite) as job:
+        runs = config.read_runs(drift=False)
+        job.check(run_paths(folder, runs))
+        files: dict[Path, IRFs] = {}
+        if config.irf_files is not None:
+            irfs = [IRFs.read(file) for file in unique_files(config.irf_files.files)]
+        else:
+            irfs = _irfs(config, runs)
+            job.check(_irf_path(folder, own) for own in irfs)
+            files = {_irf_path(folder, own): own for own in irfs}
+        selected = [run.with_irfs(irfs) for run in runs]
+        for file, own in files.items():
+            own.write(job.place(file))
+        if selected:
+            place_runs(job, folder, selected)
     for file, own in files.items():
-        own.write(file, overwrite)
         yield f"{file}: {own}"
     for run, part in zip(runs, selected, strict=True):
         yield (
@@ -180,24 +219,31 @@ def _pointing(config: PointingConfig, overwrite: bool) -> Iterator[str]:
         complete = {"psf", "bkg"} <= set(irfs[0].to_hdus())
         option = "" if complete else 'required_irf="point-like"'
         yield f'Open it with DataStore.from_dir("{folder}").get_observations({option})'
+        yield 'Keep to the safe energies with SafeMaskMaker(["aeff-default"])'
 
 
-def _drift(config: DriftConfig, overwrite: bool) -> Iterator[str]:
-    check_writable(config.output / CLASS_TABLE, overwrite)
-    runs = config.read_runs(drift=True)
-    classes: Binning | ScoreCuts
-    classes = binning = fhit_binning(config.f_hit, config.core_distance)
-    if isinstance(config.cuts, float):
-        classes = ScoreCuts(config.cuts, binning)
-    elif isinstance(config.cuts, DriftCuts):
-        samples = {"gammas": config.cuts.gammas.read(), "hadrons": config.cuts.hadrons.read()}
-        for name, table in samples.items():
-            if "in_training" in table.colnames and table["in_training"].any():
-                raise ValueError(f"The {name} for the cuts took part in training. Use others.")
-        classes = ScoreCuts.optimize(
-            *samples.values(), binning, config.cuts.rule, config.cuts.gamma_efficiency
-        )
-    for number, store in write_drift_stores(config.output, runs, classes, overwrite).items():
-        n_events = store.obs_table["EVENT_COUNT"].sum()
-        yield f"Class {number}: {n_events} events in {store.hdu_table.base_dir}"
+def _classes(config: DriftConfig, runs: list[Run]) -> Binning | ScoreCuts:
+    binning, cuts = fhit_binning(config.f_hit, config.core_distance), config.cuts
+    if isinstance(cuts, float):
+        return ScoreCuts(cuts, binning)
+    if not isinstance(cuts, DriftCuts):
+        return binning
+    samples = {}
+    for name, sample in (("gammas", cuts.gammas), ("hadrons", cuts.hadrons)):
+        samples[f"the {name} ({sample.files[0]})"] = table = sample.read()
+        if "in_training" in table.colnames and table["in_training"].any():
+            raise ValueError(f"The {name} for the cuts took part in training. Use others.")
+    check_same_models(samples | {run.label: run.events for run in runs})
+    gammas, hadrons = samples.values()
+    return ScoreCuts.optimize(gammas, hadrons, binning, cuts.rule, cuts.gamma_efficiency)
+
+
+def _drift(config: DriftConfig, source: PathLike, overwrite: bool) -> Iterator[str]:
+    folder = expand(config.output)
+    with Job(folder, [folder / CLASS_TABLE], [source, *_files(config)], overwrite) as job:
+        runs = config.read_runs(drift=True)
+        folders = place_classes(job, runs, _classes(config, runs))
+    for number, own in folders.items():
+        n_events = DataStore.from_dir(own).obs_table["EVENT_COUNT"].sum()
+        yield f"Class {number}: {n_events} events in {own}"
     yield 'Open each with DataStore.from_dir(folder).get_observations(required_irf="all-optional")'

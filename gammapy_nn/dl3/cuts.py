@@ -14,9 +14,11 @@ from pyirf.spectral import CRAB_HEGRA
 
 from ..reco.binning import bin_index, energy_edges
 from ..reco.columns import values
+from ..reco.io import check_same_models
 from ..utils.config import validate
+from .cosmic_rays import background_events, model_records, samples
 from .dl2 import is_reconstructed
-from .monte_carlo import MonteCarlo, background_events, samples
+from .monte_carlo import MonteCarlo
 from .settings import CutSettings
 
 #: The shares of the gamma rays among which the method "sensitivity" chooses.
@@ -38,6 +40,11 @@ class Cuts:
         The radius of the ON region. Only point-like response functions need it.
     min_multiplicity : int, optional
         The fewest telescopes. Default is 0, which needs no column ``multiplicity``.
+
+    Attributes
+    ----------
+    models : dict
+        The models behind the events that `optimize` chose the cuts on.
     """
 
     def __init__(
@@ -59,6 +66,7 @@ class Cuts:
         self.gh_cut = np.full(len(steps), gh_cut, dtype=float)
         self.theta_cut = np.full(len(steps), theta) * u.deg
         self.min_multiplicity = int(min_multiplicity)
+        self.models: dict[str, str] = {}
 
     def __repr__(self) -> str:
         low, high = self.energy_edges[[0, -1]]
@@ -86,6 +94,8 @@ class Cuts:
         options = validate(CutSettings, settings)
         gammas.check_primary("gammas", gamma=True)
         gammas.check_independent("gammas")
+        cosmic_rays = samples(hadrons) if options.method == "sensitivity" else []
+        models = check_same_models(model_records(gammas, cosmic_rays))
         signal = gammas.reconstructed()
         rates = gammas.source_rates(signal, CRAB_HEGRA, options.max_offset)
         signal["weight"] = (rates * options.livetime).to_value(u.one)
@@ -104,9 +114,11 @@ class Cuts:
         if options.method == "efficiency":
             gh, theta = _by_efficiency(signal, edges, options)
         else:
-            gh, theta = _by_sensitivity(signal, samples(hadrons), edges, options)
+            gh, theta = _by_sensitivity(signal, cosmic_rays, edges, options)
         enough = np.where(counts >= options.min_events, 1, np.nan)
-        return cls(edges, gh * enough, theta * enough, options.min_multiplicity)
+        cuts = cls(edges, gh * enough, theta * enough, options.min_multiplicity)
+        cuts.models = models
+        return cuts
 
     def _per_event(self, cut: np.ndarray, events: Table) -> np.ndarray:
         index = bin_index(values(events, "reco_energy", u.TeV), self.energy_edges.value)

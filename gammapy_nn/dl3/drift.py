@@ -1,12 +1,13 @@
 """Water-Cherenkov events: drift-mode event lists for each class, and map datasets."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
-from gammapy.data import GTI, DataStore, Observation, Observations
+from gammapy.data import GTI, DataStore, EventList, Observation, Observations
 from gammapy.datasets import MapDataset
 from gammapy.maps import Map, WcsGeom
 from regions import SkyRegion
@@ -16,15 +17,17 @@ from ..reco.classifier.binning import Binning
 from ..reco.classifier.cuts import ScoreCuts
 from ..reco.water.hawc import with_hawc_features
 from ..reco.water.names import fhit_binning
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.files import PathLike, expand
+from ..utils.job import Job
 from . import good_time
 from .dl2 import is_reconstructed
 from .gadf import GadfRun
-from .runs import Run
+from .repeats import Recorded, find_shared_events
+from .runs import Run, runs_to_export
 from .settings import RunSettings
 from .sky import SIDEREAL_DAY, to_seconds
 from .smoothing import smooth_rate
-from .store import check_folder, write_runs
+from .store import index_paths, place_runs, run_paths
 
 Classes: TypeAlias = Binning | ScoreCuts | None
 
@@ -35,7 +38,7 @@ _STEPS, _STEPS_PER_BIN = 3600, 20  # of a sidereal day: for the good time, and f
 _STRIPS, _BLOCKS = 12, 6
 
 
-def _by_class(runs: Iterable[Run], classes: Classes) -> tuple[Table, dict[int, list[GadfRun]]]:
+def _by_class(runs: Sequence[Run], classes: Classes) -> tuple[Table, dict[int, list[GadfRun]]]:
     classes = fhit_binning(core_distance=None) if classes is None else classes
     binning = classes.binning if isinstance(classes, ScoreCuts) else classes
     indexed = []
@@ -61,7 +64,7 @@ def drift_observations(runs: Iterable[Run], classes: Classes = None) -> dict[int
     Parameters
     ----------
     runs : iterable of `Run`
-        Made with ``drift=True``.
+        Made with ``drift=True``. One with too few events is left out, with a warning.
     classes : `~gammapy_nn.reco.classifier.ScoreCuts` or `~gammapy_nn.reco.classifier.Binning`
         The classes with their cuts on ``gh_score``, or without. Default is HAWC's fHit bins with no
         cut, for events that were selected before.
@@ -71,7 +74,7 @@ def drift_observations(runs: Iterable[Run], classes: Classes = None) -> dict[int
     observations : dict
         By class number, for the classes that have events.
     """
-    selected = _by_class(runs, classes)[1]
+    selected = _by_class(runs_to_export(runs), classes)[1]
     return {k: Observations([run.to_observation() for run in own]) for k, own in selected.items()}
 
 
@@ -79,16 +82,22 @@ def write_drift_stores(
     folder: PathLike, runs: Iterable[Run], classes: Classes = None, overwrite: bool = False
 ) -> dict[int, DataStore]:
     """Write `drift_observations`: a data store ``class_NN`` for each, and ``classes.ecsv``."""
-    folder = expand(folder)
+    folder, runs = expand(folder), runs_to_export(runs)
+    inputs = [file for run in runs for file in run.files]
+    with Job(folder, [folder / CLASS_TABLE], inputs, overwrite) as job:
+        folders = place_classes(job, runs, classes)
+    return {number: DataStore.from_dir(own) for number, own in folders.items()}
+
+
+def place_classes(job: Job, runs: Sequence[Run], classes: Classes) -> dict[int, Path]:
+    """Write the stores of the classes as results of ``job``, and return their folders."""
     table, selected = _by_class(runs, classes)
-    folders = {number: folder / f"class_{number:02d}" for number in selected}
-    check_writable(folder / CLASS_TABLE, overwrite)
+    folders = {number: job.folder / f"class_{number:02d}" for number in selected}
+    job.check(path for own in folders.values() for path in run_paths(own, runs) + index_paths(own))
     for number, own in selected.items():
-        check_folder(folders[number], overwrite, own)
-    stores = {k: write_runs(folders[k], own, overwrite) for k, own in selected.items()}
-    with atomic_path(folder / CLASS_TABLE, overwrite) as partial:
-        table.write(partial)
-    return stores
+        place_runs(job, folders[number], own)
+    table.write(job.place(job.folder / CLASS_TABLE))
+    return folders
 
 
 def drift_dataset(
@@ -119,12 +128,17 @@ def drift_dataset(
     image = geom.to_image()
     free = _free_pixels(image, exclusion)
     counts, hours = Map.from_geom(geom), np.zeros(_STEPS)
-    for observation in observations:
-        events = observation.events
+    lists = [observation.events for observation in observations]
+    recorded = [
+        _recorded(own.obs_id, events) for own, events in zip(observations, lists, strict=True)
+    ]
+    if names := find_shared_events(recorded):
+        raise ValueError(f"A run is given twice: {' and '.join(names)} hold the same events")
+    for events, (_, _, seconds) in zip(lists, recorded, strict=True):
         counts.fill_events(events)
         x, y, plane = geom.coord_to_idx(events.map_coord(geom))
         off = (x >= 0) & (y >= 0) & (plane >= 0) & free[y, x]
-        turns = to_seconds(events.time[off]) / SIDEREAL_DAY - events.radec.ra.deg[off] / 360
+        turns = seconds[off] / SIDEREAL_DAY - events.radec.ra.deg[off] / 360
         hours += np.bincount(_step(turns), minlength=_STEPS)
     gti = GTI.from_stack([observation.gti for observation in observations])
 
@@ -151,6 +165,11 @@ def drift_dataset(
         gti=gti,
         name=name,
     )
+
+
+def _recorded(obs_id: int, events: EventList) -> Recorded:
+    results = {"reco_energy": events.energy, "ra": events.radec.ra, "dec": events.radec.dec}
+    return Recorded(f"run {obs_id}", Table(results), to_seconds(events.time))
 
 
 def _free_pixels(image: WcsGeom, exclusion: Map | SkyRegion | Sequence | None) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
+from .dl2 import TooFewEvents
 from .settings import RunSettings
 from .sky import column_seconds
 
@@ -14,6 +15,8 @@ GAP = 50
 
 def merged(intervals: np.ndarray) -> np.ndarray:
     """The intervals in order, with those that touch or overlap joined."""
+    if len(intervals) == 0:
+        return intervals
     start, stop = intervals[np.argsort(intervals[:, 0])].T
     stop = np.maximum.accumulate(stop)
     breaks = start[1:] > stop[:-1]
@@ -27,7 +30,9 @@ def from_table(gti: Any, settings: RunSettings) -> np.ndarray:
         settings = settings.model_copy(update={"time_format": None})
     intervals = np.column_stack([column_seconds(table, end, settings) for end in ("START", "STOP")])
     if len(intervals) == 0 or not np.all(intervals[:, 1] >= intervals[:, 0]):
-        raise ValueError("the good time intervals are empty, or one stops before it starts")
+        raise ValueError(
+            "the good time intervals are empty, or one lacks an end or stops before it starts"
+        )
     return merged(intervals)
 
 
@@ -35,7 +40,7 @@ def from_triggers(seconds: np.ndarray) -> np.ndarray:
     """The spans in which events came, each widened at both ends by the mean wait."""
     waits = np.diff(seconds)
     if not waits.any():
-        raise ValueError(
+        raise TooFewEvents(
             "all its events have the same time, as in a simulation, and it has no good time "
             "intervals"
         )
@@ -46,7 +51,17 @@ def from_triggers(seconds: np.ndarray) -> np.ndarray:
     return merged(np.column_stack([start, stop]))
 
 
+def without(intervals: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """What is left of the `merged` intervals outside ``cuts``."""
+    ends = np.unique(np.r_[intervals.ravel(), cuts[np.isfinite(cuts)]])
+    pieces = np.column_stack([ends[:-1], ends[1:]])
+    middles = pieces.mean(axis=1)
+    return merged(pieces[contains(intervals, middles) & ~contains(merged(cuts), middles)])
+
+
 def contains(intervals: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """Which times lie in one of the `merged` intervals."""
+    if len(intervals) == 0:
+        return np.zeros(len(seconds), dtype=bool)
     index = np.searchsorted(intervals[:, 0], seconds, side="right") - 1
     return (index >= 0) & (seconds <= intervals[index, 1])

@@ -1,6 +1,7 @@
 """The response functions of one zenith bin, and their file."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import astropy.units as u
@@ -10,7 +11,7 @@ from astropy.table import Table
 from gammapy.irf import IRF_REGISTRY
 
 from ..reco.features import ZenithRange
-from ..utils.files import PathLike
+from ..utils.files import PathLike, expand
 from ..utils.fits_file import read_fits, write_fits
 from .cuts import Cuts
 
@@ -45,12 +46,23 @@ class IRFs:
     cuts : `Cuts`
     zenith : `~gammapy_nn.reco.features.ZenithRange`
         The cosines of the simulated zenith angles, and the margin allowed around them.
+    models : dict
+        The models that the simulations went through, as `~gammapy_nn.reco.io.model_record` gives
+        them. A run must have gone through the same.
+    path : `~pathlib.Path` or None
+        The file that `read` took them from.
     """
 
     def __init__(
-        self, hdus: Mapping[str, fits.BinTableHDU], cuts: Cuts, zenith: ZenithRange
+        self,
+        hdus: Mapping[str, fits.BinTableHDU],
+        cuts: Cuts,
+        zenith: ZenithRange,
+        models: Mapping[str, str] | None = None,
     ) -> None:
         self._hdus, self.cuts, self.zenith = dict(hdus), cuts, zenith
+        self.models = dict(models or {})
+        self.path: Path | None = None
 
     def __repr__(self) -> str:
         low, high = self.safe_energy_range.value
@@ -58,6 +70,11 @@ class IRFs:
             f"IRFs({'point-like' if self.is_point_like else 'full-enclosure'}, zenith "
             f"{zenith_text(self.zenith)}, safe from {low:.3g} to {high:.3g} TeV)"
         )
+
+    @property
+    def label(self) -> str:
+        """The IRFs and their file, for a message."""
+        return f"the IRFs of {self.path or zenith_text(self.zenith)}"
 
     @property
     def is_point_like(self) -> bool:
@@ -81,6 +98,11 @@ class IRFs:
         scaled by a run's ``live_fraction``.
         """
         hdus = {kind: hdu.copy() for kind, hdu in self._hdus.items()}
+        for hdu in hdus.values():
+            # They depend on the offset alone, so either of GADF's alignments describes them.
+            hdu.header["FOVALIGN"] = "RADEC"
+            if "DATE" in hdu.header:  # pyirf's has a space, which FITS does not allow
+                hdu.header["DATE"] = hdu.header["DATE"].replace(" ", "T")
         if "bkg" in hdus:
             hdus["bkg"].data["BKG"] *= live_fraction
         return hdus
@@ -92,14 +114,18 @@ class IRFs:
     def write(self, path: PathLike, overwrite: bool = False) -> None:
         """Write a FITS file that `gammapy.irf.load_irf_dict_from_file` reads too."""
         hdus = [*self.to_hdus().values(), self.cuts.to_hdu()]
-        write_fits(path, KIND, VERSION, {"zenith": self.zenith.to_dict()}, hdus, overwrite)
+        meta = {"zenith": self.zenith.to_dict(), "models": self.models}
+        write_fits(path, KIND, VERSION, meta, hdus, overwrite)
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
         """Read a file that `write` wrote."""
         with read_fits(path, KIND, VERSION) as (hdus, meta):
             found = {kind: hdus[name].copy() for kind, (_, name) in HDUS.items() if name in hdus}
-            return cls(found, Cuts.from_hdu(hdus["CUTS"]), ZenithRange.from_dict(meta["zenith"]))
+            cuts, zenith = Cuts.from_hdu(hdus["CUTS"]), ZenithRange.from_dict(meta["zenith"])
+            irfs = cls(found, cuts, zenith, meta.get("models"))
+        irfs.path = expand(path).absolute()
+        return irfs
 
 
 def _angles(zenith: ZenithRange) -> np.ndarray:

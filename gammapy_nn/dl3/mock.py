@@ -11,7 +11,10 @@ from gammapy.utils.fits import earth_location_to_dict
 
 from ..reco import frames
 from ..reco.columns import values
+from ..reco.io import check_same_models
+from ..reco.io.provenance import record_keywords
 from ..utils.seeds import RandomState, make_rng
+from .cosmic_rays import model_records
 from .monte_carlo import MonteCarlo, Spectrum
 from .sky import to_alt_az, to_seconds, to_time
 
@@ -39,7 +42,7 @@ def mock_runs(
     Parameters
     ----------
     source : `MonteCarlo`
-        Gamma rays from a point source. Its offset is the wobble distance.
+        Gamma rays from a point source or a thin ring. Its offset is the wobble distance.
     spectrum : callable
         The source's flux per energy, such as a gammapy spectral model.
     target : `~astropy.coordinates.SkyCoord`
@@ -67,6 +70,9 @@ def mock_runs(
     total = len(begins) * length * u.s
     parts = [_draw(source, spectrum, total, rng)]
     parts += [_draw(sample, None, total * hadron_scale, rng) for sample in hadrons]
+    # Showers of a ring move to its middle, where the target is.
+    true = np.asarray(parts[0]["true"])
+    parts[0]["reco"] += np.tan(wobble).value * np.exp(1j * np.angle(true)) - true
     for part in parts:
         part["is_source"] = np.full(len(part), part is parts[0])
     events = vstack(parts, join_type="inner")
@@ -92,6 +98,7 @@ def mock_runs(
         table[f"{name}_alt"], table[f"{name}_az"] = np.rad2deg(frames.alt_az(vectors)) * u.deg
     table.update(events[[name for name in events.colnames if name not in ("true", "reco")]])
     table.meta.update(earth_location_to_dict(site), DEADC=1.0, TELESCOP="mock")
+    table.meta.update(record_keywords(check_same_models(model_records(source, hadrons))))
     return table
 
 

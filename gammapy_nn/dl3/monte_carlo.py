@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from pathlib import Path
 from typing import Any, Self
 
 import astropy.units as u
@@ -13,12 +14,15 @@ from pyirf.spectral import IRFDOC_ELECTRON_SPECTRUM, IRFDOC_PROTON_SPECTRUM, Pow
 from pyirf.utils import cone_solid_angle
 
 from ..reco.columns import require, separation, values
-from ..reco.io import RunInfo, unique_files
+from ..reco.io import RunInfo, check_same_models, model_record, unique_files
 from ..reco.splits import has_ids, shower_ids, split_events
 from ..utils.files import PathLike
 from ..utils.seeds import RandomState
-from .dl2 import COLUMNS, is_reconstructed, read_columns
-from .thrown import FIELDS, thrown_table
+from . import pointing
+from .dl2 import COLUMNS, check_unweighted, has_failed, is_reconstructed, read_columns
+from .good_time import merged
+from .repeats import check_distinct_simulations, distinct_simulated_events
+from .thrown import FIELDS, check_whole_runs, thrown_table
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,9 @@ _COLUMNS = {*COLUMNS, *_IDENTITY, "true_alt", "true_az", "true_shower_primary_id
 _SPECTRA = {1: IRFDOC_ELECTRON_SPECTRUM, 101: IRFDOC_PROTON_SPECTRUM}
 _ENERGIES = ("true_energy", "reco_energy")
 _ANGLE_TOLERANCE = 0.02 * u.deg
+#: A ring up to this width is a point source at its offset, since the response does not change
+#: across it. It fits within the offsets to which the response to a point source is applied.
+_THIN_RING = 0.15 * u.deg
 
 
 class MonteCarlo:
@@ -46,15 +53,23 @@ class MonteCarlo:
     thrown : `~gammapy_nn.reco.io.RunInfo`, `pyirf.simulations.SimulatedEventsInfo` or dict
         What `~gammapy_nn.reco.read_run_info` gives; or for the whole table ``n_showers`` (reuses
         included), ``energy_min``, ``energy_max``, ``spectral_index``, ``max_impact`` and
-        ``viewcone_max``.
+        ``viewcone_max``. A ring also needs ``viewcone_min``. A pointing that varies from event to
+        event needs ``zenith_min``, ``zenith_max`` and ``zenith_distribution``: the showers per
+        zenith angle, which is "uniform", "sin" or "sin cos".
     spectrum : callable, optional
         For cosmic rays: their flux per energy and solid angle. Default is pyirf's spectrum of
         protons or of electrons.
+    ignore_weight : bool, optional
+        Count each row once, whatever a column ``weight`` says. Default is to refuse such a column.
 
     Attributes
     ----------
     thrown : `~astropy.table.QTable`
         A row for each simulated run. The events' column ``thrown_row`` points into it.
+    models : dict
+        The models that made the predictions, as `~gammapy_nn.reco.io.model_record` gives them.
+    files : list of `~pathlib.Path`
+        Those that `read` took the events from.
     """
 
     def __init__(
@@ -62,11 +77,20 @@ class MonteCarlo:
         events: Table,
         thrown: RunInfo | SimulatedEventsInfo | Mapping[str, Any] | None,
         spectrum: Spectrum | None = None,
+        ignore_weight: bool = False,
     ) -> None:
-        require(events, ["true_energy", "true_alt", "true_az", "pointing_alt", "pointing_az"])
-        kept = {name: events[name] for name in events.colnames if name in _COLUMNS}
-        self.events, self.spectrum = Table(kept, copy=False), spectrum
-        self.thrown, self.events["thrown_row"] = thrown_table(events, thrown)
+        require(events, ["true_energy", "true_alt", "true_az", *pointing.COLUMNS])
+        if not ignore_weight:
+            check_unweighted(events)
+        _check_complete(events)
+        self.models, self.spectrum = model_record(events), spectrum
+        self.files: list[Path] = []
+        distinct = distinct_simulated_events(events)
+        names = [name for name in events.colnames if name in _COLUMNS - {"weight", "tel_id"}]
+        self.events = Table({name: events[name] for name in names}, copy=False)
+        if not distinct.all():
+            self.events = self.events[distinct]
+        self.thrown, self.events["thrown_row"] = thrown_table(self.events, thrown)
 
     def __repr__(self) -> str:
         return f"MonteCarlo({len(self.events)} events of {self.thrown['n_showers'].sum():g} thrown)"
@@ -80,27 +104,41 @@ class MonteCarlo:
         key: str | None = None,
         thrown: SimulatedEventsInfo | Mapping[str, Any] | None = None,
         spectrum: Spectrum | None = None,
+        ignore_weight: bool = False,
     ) -> Self:
         """Read DL2 files, which may differ in spectrum, cone and zenith angle.
 
         ``columns``, ``units`` and ``key`` are as for `~gammapy_nn.reco.EventFile`. ``thrown``
         describes each file, in place of the tables that ctapipe and ``apply`` write.
         """
-        parts = []
-        for path in unique_files(paths):
+        parts, files = [], unique_files(paths)
+        for path in files:
             events, info = read_columns(path, _COLUMNS, columns, units, key)
             try:
                 require(events, ["reco_energy", "gh_score"])
-                parts.append(cls(events, thrown or info, spectrum))
+                parts.append(cls(events, thrown or info, spectrum, ignore_weight))
             except ValueError as error:
                 raise ValueError(f"{path}: {error}") from error
-            parts[-1].events["thrown_row"] += sum(len(part.thrown) for part in parts[:-1])
         if len({frozenset(part.events.colnames) for part in parts}) > 1:
             names = [set(part.events.colnames) for part in parts]
             odd = ", ".join(sorted(set.union(*names) - set.intersection(*names)))
             raise ValueError(f"Only some of the simulated files have the column {odd}")
+        labels = [str(path) for path in files]
+        check_distinct_simulations(labels, [part.events for part in parts])
+        check_whole_runs(labels, [(part.events, part.thrown) for part in parts])
+        models = check_same_models(dict(zip(labels, (p.models for p in parts), strict=True)))
+        n_runs = 0
+        for part in parts:
+            part.events["thrown_row"] += n_runs
+            n_runs += len(part.thrown)
         events = vstack([QTable(part.events) for part in parts], metadata_conflicts="silent")
-        return parts[0]._with(Table(events), vstack([part.thrown for part in parts]))
+        sample = parts[0]._with(Table(events), vstack([part.thrown for part in parts]))
+        sample.models, sample.files = models, files
+        return sample
+
+    def label(self, role: str) -> str:
+        """``role`` and the first file, for a message."""
+        return f"{role} ({self.files[0]})" if self.files else role
 
     def _with(self, events: Table, thrown: QTable) -> Self:
         other = copy(self)
@@ -122,6 +160,12 @@ class MonteCarlo:
         events = self.events[chosen[self.events["thrown_row"]]]
         events["thrown_row"] = (np.cumsum(chosen) - 1)[events["thrown_row"]]
         return self._with(events, self.thrown[chosen])
+
+    def with_runs(self, thrown: QTable, rows: np.ndarray) -> Self:
+        """The same events, assigned to the ``rows`` of another table of ``thrown`` showers."""
+        events = Table(self.events, copy=False)
+        events.replace_column("thrown_row", rows)
+        return self._with(events, thrown)
 
     def mark_training(self, training: Table | Paths) -> None:
         """Name the events that trained the models. ``gammapy-nn apply`` needs no such call.
@@ -175,26 +219,46 @@ class MonteCarlo:
         table["shower"], table["row"] = shower_ids(events), np.arange(len(events))
         return table[finite & is_reconstructed(events)]
 
+    def _is_diffuse(self) -> np.ndarray:
+        """Which runs are thrown over a cone or a ring too wide to stand for a point source."""
+        inner, outer = self.thrown["viewcone_min"], self.thrown["viewcone_max"]
+        return outer - inner > np.where(inner > 0, _THIN_RING, _ANGLE_TOLERANCE)
+
     @property
     def view_cone(self) -> u.Quantity:
-        """The largest thrown angle from the pointing; 0 for a point source."""
-        return self.thrown["viewcone_max"].max()
+        """The largest thrown angle from the pointing; 0 for a point source or a thin ring."""
+        return (self.thrown["viewcone_max"] * self._is_diffuse()).max()
+
+    def thrown_offsets(self) -> u.Quantity:
+        """The inner and outer angle of each separate ring that diffuse showers cover."""
+        ends = [self.thrown[f"viewcone_{end}"].to_value(u.deg) for end in ("min", "max")]
+        return merged(np.column_stack(ends)) * u.deg
+
+    def solid_angle(self, low: u.Quantity, high: u.Quantity) -> u.Quantity:
+        """The solid angle between two offsets over which diffuse showers were thrown."""
+        return np.diff(cone_solid_angle(np.clip(self.thrown_offsets(), low, high))).sum()
 
     def source_offset(self) -> u.Quantity | None:
-        """The offset of a point source from the pointing; None for diffuse showers."""
-        diffuse = self.thrown["viewcone_max"] > self.thrown["viewcone_min"]
+        """The offset of a point source or a thin ring from the pointing; None if diffuse."""
+        diffuse = self._is_diffuse()
         if diffuse.any() != diffuse.all():
             raise ValueError("The simulation mixes point sources and diffuse showers")
         offset = separation(self.events, "true", "pointing")
+        low, high = np.nanmin(offset), np.nanmax(offset)
+        inner, outer = self.thrown["viewcone_min"], self.thrown["viewcone_max"]
         if diffuse.all():
-            if np.any(offset > self.view_cone + _ANGLE_TOLERANCE):
+            if high > outer.max() + _ANGLE_TOLERANCE:
                 raise ValueError(
-                    f"Showers come from up to {np.nanmax(offset):.2f} off the pointing, beyond "
-                    f"the thrown cone of {self.view_cone:.2f}"
+                    f"Showers come from up to {high:.2f} off the pointing, beyond the thrown cone "
+                    f"of {outer.max():.2f}"
+                )
+            if low < inner.min() - _ANGLE_TOLERANCE:
+                raise ValueError(
+                    f"Showers come from as little as {low:.2f} off the pointing, inside the "
+                    f"thrown ring, which starts at {inner.min():.2f}"
                 )
             return None
-        low, high = np.nanmin(offset), np.nanmax(offset)
-        if high - low > _ANGLE_TOLERANCE:
+        if high - low > (outer - inner).max() + _ANGLE_TOLERANCE:
             raise ValueError(
                 f"The thrown cone is that of a point source, but offsets run from {low:.2f} to "
                 f"{high:.2f}. Make response functions for one offset at a time."
@@ -202,8 +266,14 @@ class MonteCarlo:
         return (low + high) / 2
 
     def productions(self) -> list[SimulatedEventsInfo]:
-        """The thrown showers, with runs of equal settings added up."""
-        groups = self.thrown.group_by([name for name in FIELDS if name != "n_showers"]).groups
+        """The thrown showers, with runs of equal settings added up.
+
+        A thin ring gets no cone, since pyirf takes any cone with a width for a diffuse flux.
+        """
+        thrown = self.thrown[list(FIELDS)]
+        for name in ("viewcone_min", "viewcone_max"):
+            thrown[name] = thrown[name] * self._is_diffuse()
+        groups = thrown.group_by([name for name in FIELDS if name != "n_showers"]).groups
         return [
             SimulatedEventsInfo(
                 **{name: runs[name][0] for name in FIELDS} | {"n_showers": runs["n_showers"].sum()}
@@ -217,7 +287,7 @@ class MonteCarlo:
         ``spectrum`` is per solid angle for diffuse showers. Default is that of the cosmic rays.
         """
         energy, offset = events["true_energy"], events["true_source_fov_offset"]
-        flux = (spectrum or self.spectrum or self._cosmic_rays())(energy)
+        flux = (spectrum or self.spectrum or self.cosmic_ray_spectrum())(energy)
         thrown: u.Quantity = 0
         for info in self.productions():
             inside = (energy >= info.energy_min * 0.999) & (energy <= info.energy_max * 1.001)
@@ -236,11 +306,13 @@ class MonteCarlo:
         """`rates` for a point source: diffuse showers within ``radius`` stand in for it."""
         if self.source_offset() is not None:
             return self.rates(events, spectrum)
-        solid_angle = cone_solid_angle(min(radius, self.view_cone))
+        if not (solid_angle := self.solid_angle(0 * u.deg, radius)) > 0:
+            raise ValueError(f"No gamma ray was thrown within the max_offset of {radius}")
         rates = self.rates(events, lambda energy: spectrum(energy) / solid_angle)
         return rates * (events["true_source_fov_offset"] <= radius)
 
-    def _cosmic_rays(self) -> Spectrum:
+    def cosmic_ray_spectrum(self) -> Spectrum:
+        """pyirf's spectrum of the events' primary, which is a proton unless they say otherwise."""
         if self.source_offset() is not None:
             raise ValueError("Cosmic rays must be thrown diffusely, over a cone")
         primaries = np.unique(self.events.columns.get("true_shower_primary_id", [101])).tolist()
@@ -252,18 +324,19 @@ class MonteCarlo:
         return _SPECTRA[primaries[0]]
 
 
-def samples(hadrons: MonteCarlo | Sequence[MonteCarlo] | None) -> list[MonteCarlo]:
-    """The kinds of cosmic rays as a list, checked to be no gamma rays and no training events."""
-    listed = [hadrons] if isinstance(hadrons, MonteCarlo) else list(hadrons or [])
-    for sample in listed:
-        sample.check_primary("hadrons", gamma=False)
-        sample.check_independent("hadrons")
-    return listed
-
-
-def background_events(hadrons: Sequence[MonteCarlo], livetime: u.Quantity) -> QTable:
-    """The reconstructed events of all kinds, with ``weight``: their number in ``livetime``."""
-    tables = [sample.reconstructed() for sample in hadrons]
-    for sample, table in zip(hadrons, tables, strict=True):
-        table["weight"] = (sample.rates(table) * livetime).to_value(u.one)
-    return vstack(tables, join_type="inner")
+def _check_complete(events: Table) -> None:
+    """Refuse rows that lack their pointing or truth: they would count as lost showers."""
+    if len(events) == 0:
+        raise ValueError("There is no simulated event")
+    if n_missing := np.sum(~pointing.is_possible(events)):
+        raise ValueError(
+            f"{n_missing} of the {len(events)} simulated events have no pointing. They would count "
+            "as lost, and lower the effective area: fill in pointing_alt and pointing_az"
+        )
+    known = values(events, "true_energy", u.TeV) > 0
+    known &= np.isfinite(separation(events, "true", "pointing"))
+    if n_missing := np.sum(~known & ~has_failed(events)):
+        raise ValueError(
+            f"{n_missing} of the {len(events)} simulated events have no true energy or direction. "
+            "They would count as lost, and lower the effective area"
+        )

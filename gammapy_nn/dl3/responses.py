@@ -1,7 +1,7 @@
 """Response functions from simulated DL2 events, through pyirf."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import astropy.units as u
@@ -13,23 +13,23 @@ from pyirf.irf import effective_area, energy_dispersion, psf_table
 from pyirf.utils import cone_solid_angle
 from scipy.interpolate import make_interp_spline
 
-from ..reco.binning import bin_index, energy_edges
-from ..reco.features import ZenithRange
+from ..reco.binning import energy_edges
+from ..reco.io import check_same_models
 from ..utils.config import validate
 from .background import background_rate
+from .cosmic_rays import background_events, model_records, samples
 from .cuts import Cuts
-from .irfs import GADF, HDUS, IRFs, cosine_distance, zenith_text
-from .monte_carlo import MonteCarlo, background_events, samples
+from .irfs import GADF, HDUS, IRFs, zenith_text
+from .monte_carlo import MonteCarlo
 from .safe_range import Binned, safe_energy_range
 from .settings import IRFSettings
+from .zenith import divided, nearest_runs, zenith_bins, zenith_range
 
 log = logging.getLogger(__name__)
 
 #: Edges in reconstructed over true energy. Gamma rays beyond them count as lost.
 MIGRATION = np.geomspace(0.1, 10, 121)
 N_RADII = 132
-#: The widest default zenith bin, in the cosine.
-ZENITH_STEP = 0.05
 #: The response to a simulated point source holds within this angle of its offset.
 POINT_MARGIN = 0.1 * u.deg
 _OFFSET_STEP = 0.5  # deg
@@ -37,6 +37,8 @@ _OFFSET_STEP = 0.5  # deg
 _RING_RULES = ((0, 100), (1, 15), (3, 0))
 _FAINTEST_OFFSET_BIN = 0.1  # of the best acceptance
 _SHOWERS_FOR_FINE_BINS = 20_000
+#: gammapy's safe mask "aeff-max" starts where the area first crosses this share of its peak.
+_AEFF_MAX_SHARE = 0.1
 
 
 def make_irfs(
@@ -50,7 +52,8 @@ def make_irfs(
     Parameters
     ----------
     gammas : `MonteCarlo`
-        Diffuse gamma rays, or a point source at one offset. None may have trained a model.
+        Diffuse gamma rays, or a point source or a thin ring at one offset. None may have trained a
+        model.
     cuts : `Cuts`
         They are stored with the result, and go from there to the data.
     hadrons : `MonteCarlo` or list of them, optional
@@ -70,14 +73,16 @@ def make_irfs(
     if options.point_like and np.isnan(cuts.theta_cut).all():
         raise ValueError("Point-like IRFs need cuts with a theta_cut")
     gammas.source_offset()
+    of_cuts = {"the sample of the cuts": cuts.models} if cuts.models else {}
+    models = check_same_models(model_records(gammas, cosmic_rays) | of_cuts)
+    edges = options.zenith_edges
+    cosmic_rays = [divided(sample, edges, "hadrons") for sample in cosmic_rays]
     made, faults = [], []
-    for part in _zenith_bins(gammas, options):
-        zenith = ZenithRange(
-            float(part.thrown["cos_min"].min()), float(part.thrown["cos_max"].max())
-        )
+    for part in zenith_bins(divided(gammas, edges, "gammas"), edges):
+        zenith = zenith_range(part)
         try:
-            near = [_near(sample, zenith) for sample in cosmic_rays]
-            made.append(IRFs(_extensions(part, cuts, near, options), cuts, zenith))
+            near = [nearest_runs(sample, zenith) for sample in cosmic_rays]
+            made.append(IRFs(_extensions(part, cuts, near, options), cuts, zenith, models))
         except ValueError as error:
             faults.append(f"No IRFs at the zenith angle {zenith_text(zenith)}: {error}.")
     if not made:
@@ -85,31 +90,6 @@ def make_irfs(
     for fault in faults:
         log.warning(fault)
     return made
-
-
-def _run_cosines(sample: MonteCarlo) -> np.ndarray:
-    return np.asarray(sample.thrown["cos_min"] + sample.thrown["cos_max"]) / 2
-
-
-def _zenith_bins(gammas: MonteCarlo, options: IRFSettings) -> Iterator[MonteCarlo]:
-    cosine = _run_cosines(gammas)
-    if options.zenith_edges is None:
-        index = np.full(len(cosine), -1)
-        while (left := index < 0).any():
-            index[left & (cosine > cosine[left].max() - ZENITH_STEP)] = index.max() + 1
-    else:
-        angle = np.rad2deg(np.arccos(cosine)).round(3) * u.deg
-        index = bin_index(angle, u.Quantity(options.zenith_edges))
-    for number in np.unique(index[index >= 0]):
-        yield gammas.select_runs(index == number)
-
-
-def _near(hadrons: MonteCarlo, zenith: ZenithRange) -> MonteCarlo:
-    """The runs within the gamma rays' zenith angles, or else the nearest."""
-    distance = cosine_distance(zenith, _run_cosines(hadrons))
-    if distance.min() > zenith.margin:
-        raise ValueError("no cosmic rays were simulated near it")
-    return hadrons.select_runs(distance <= distance.min() + 0.005)
 
 
 def _extensions(
@@ -138,6 +118,13 @@ def _extensions(
         hdus["psf"] = gadf.create_psf_table_hdu(psf, energy, radii, offsets)
         hdus["psf"].header["PSF_TAIL"] = (lost, "share of the gamma rays beyond the table")
     low, high = safe_energy_range(gammas, binned, hdus, cuts, options.min_showers)
+    if area[0, 0] > _AEFF_MAX_SHARE * area[:, 0].max():
+        log.warning(
+            "The gamma rays are thrown from %s on, above the instrument's threshold. gammapy's "
+            "safe mask 'aeff-max' finds no threshold then, and can mask every energy: use "
+            "'aeff-default', or throw from lower energies.",
+            f"{energy[0]:.3g}",
+        )
     hdus["aeff"] = gadf.create_aeff2d_hdu(_at_centres(area, offsets), energy, offsets, **kind)
 
     if hadrons:
@@ -196,8 +183,11 @@ def _bin_gammas(gammas: MonteCarlo, cuts: Cuts, options: IRFSettings) -> tuple[B
         offsets = _offset_edges(gammas, events, options.min_showers)
     elif (offsets := u.Quantity(options.offset_edges))[-1] > 1.001 * gammas.view_cone:
         raise ValueError(f"offset_edges reach beyond the thrown cone of {gammas.view_cone:.3g}")
-    binned = Binned(events, energy, offsets, _thrown_density(gammas, energy, offsets))
-    return binned, float(1 - near.mean())
+    density = _thrown_density(gammas, energy, offsets)
+    if (empty := ~density.any(axis=0)).any():
+        low, high = offsets[empty.argmax() :][:2]
+        raise ValueError(f"no gamma ray was thrown at offsets from {low:.3g} to {high:.3g}")
+    return Binned(events, energy, offsets, density), float(1 - near.mean())
 
 
 def _thrown_density(gammas: MonteCarlo, energy: u.Quantity, offsets: u.Quantity) -> np.ndarray:

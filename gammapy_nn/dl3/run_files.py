@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -10,23 +12,44 @@ from astropy.coordinates import SkyCoord
 from astropy.table import QTable, Table, vstack
 
 from ..reco.columns import find_column, require, values
-from ..reco.io import RunInfo, unique_files
+from ..reco.io import RunInfo, check_same_models, unique_files
+from ..reco.io.provenance import record_keywords
 from ..reco.water.hawc import with_hawc_features
 from ..utils.config import validate
 from ..utils.files import PathLike
-from . import good_time
-from .dl2 import COLUMNS, read_columns
-from .runs import Run
+from . import good_time, pointing
+from .dl2 import COLUMNS, TooFewEvents, event_ids, read_columns
+from .lost_rows import without_placeholders
+from .repeats import Recorded, find_shared_events
+from .runs import Run, check_distinct, leave_out
 from .settings import RunSettings
 from .sky import TIME_KEYWORDS, column_seconds
 
 _COLUMNS = {*COLUMNS, "time", "ra", "dec", "f_hit", "core_distance", "zenith"}
 _ICRS = 1  # ctapipe's CoordinateFrameType
+#: A telescope's run ends with its night: files further apart, in seconds, are of two runs.
+_LONGEST_PAUSE = 6 * 3600
+#: So are files that are this far apart and number their events alike.
+_PAUSE_BETWEEN_RUNS = 300
+#: Files whose sites differ by more, in degrees, are from two observatories.
+_SAME_SITE = 0.01
+
+
+class _Part(NamedTuple):
+    """A run's share of one file: its events with times in our seconds, and its good time."""
+
+    path: Path | None
+    events: Table
+    gti: np.ndarray | None
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return np.asarray(self.events["time"])
 
 
 def split_runs(events: Table, gti: Any = None, drift: bool = False, **settings: Any) -> list[Run]:
     """A `Run` for each ``obs_id`` of a table. The other parameters are those of `Run`."""
-    return _runs([("The table", events, RunInfo(gti=getattr(gti, "table", gti)))], drift, settings)
+    return _runs([(None, events, RunInfo(gti=getattr(gti, "table", gti)))], drift, settings)
 
 
 def read_runs(
@@ -39,6 +62,8 @@ def read_runs(
 ) -> list[Run]:
     """The runs of DL2 files, by rising id. A run may be spread over several files.
 
+    A run with no usable event is left out, with a warning.
+
     Parameters
     ----------
     paths : path or list of paths
@@ -49,35 +74,37 @@ def read_runs(
         As for `Run`. Drift-mode files with no run number together are run 1.
     """
     files = [
-        (str(path), *read_columns(path, _COLUMNS, columns, units, key, with_hawc_features))
+        (path, *read_columns(path, _COLUMNS, columns, units, key, with_hawc_features))
         for path in unique_files(paths)
     ]
     return _runs(files, drift, settings)
 
 
 def _runs(
-    files: list[tuple[str, Table, RunInfo]], drift: bool, settings: dict[str, Any]
+    files: list[tuple[Path | None, Table, RunInfo]], drift: bool, settings: dict[str, Any]
 ) -> list[Run]:
     options = validate(RunSettings, settings)
-    parts, intervals = defaultdict(list), defaultdict(list)
-    pointings: dict[int, SkyCoord] = {}
-    for name, events, info in files:
+    parts: dict[int, list[_Part]] = defaultdict(list)
+    runs, faults = [], []
+    for path, events, info in files:
+        tracked = _tracked_positions(info.observations)
         try:
-            for obs_id, part, gti in _parts(events, info, drift, options):
-                parts[obs_id].append(part)
-                intervals[obs_id].append(gti)
+            for obs_id, own, gti in _parts(events, info, drift, options):
+                own.meta = {**own.meta, **tracked.get(obs_id, {})}
+                parts[obs_id].append(_Part(path, own, gti))
+        except TooFewEvents as error:
+            faults.append(f"{path or 'The table'}: {error}")
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
-        pointings |= _tracked_positions(info.observations)
-    runs = []
-    for obs_id, own in sorted(parts.items()):
-        gti = None
-        if known := [part for part in intervals[obs_id] if part is not None]:
-            if len(known) < len(own):
-                raise ValueError(f"Only some files of run {obs_id} have good time intervals")
-            gti = Table(np.vstack(known), names=["START", "STOP"], meta=TIME_KEYWORDS)
-        events, plain = _joined(obs_id, own), settings | {"time_format": None}
-        runs.append(Run(events, obs_id, gti, pointings.get(obs_id), drift, **plain))
+            raise ValueError(f"{path or 'The table'}: {error}") from error
+    for obs_id, pieces in sorted(parts.items()):
+        try:
+            events, plain = _joined(obs_id, pieces, drift), settings | {"time_format": None}
+            runs.append(Run(events, obs_id, _joined_gti(obs_id, pieces), drift=drift, **plain))
+            runs[-1].files = [part.path for part in pieces if part.path is not None]
+        except TooFewEvents as error:
+            faults.append(str(error))
+    leave_out(faults, len(runs))
+    check_distinct(runs)
     return runs
 
 
@@ -87,7 +114,7 @@ def _parts(
     """Each run of one file: its id, its events with times in our seconds, and its good time."""
     require(events, [])
     if len(events) == 0:
-        raise ValueError("there are no events")
+        raise TooFewEvents("there are no events")
     seconds = column_seconds(events, "time", options)
     gti = None if info.gti is None else good_time.from_table(info.gti, options)
     events = Table(events, copy=False)
@@ -114,32 +141,99 @@ def _parts(
 
 def _own_intervals(gti: np.ndarray | None, seconds: np.ndarray) -> np.ndarray | None:
     """The share of a file's good time in which one of its runs had events."""
-    seconds = seconds[np.isfinite(seconds)]
-    if gti is None or len(seconds) == 0:
+    if gti is None:
         return None
+    seconds = seconds[np.isfinite(without_placeholders(seconds))]
+    if len(seconds) == 0:
+        return gti[:0]
     wait = np.ptp(seconds) / max(len(seconds) - 1, 1)
     own = np.clip(gti, seconds.min() - 10 * wait, seconds.max() + 10 * wait)
     return own[own[:, 1] > own[:, 0]]
 
 
-def _joined(obs_id: int, parts: list[Table]) -> Table:
+def _joined_gti(obs_id: int, parts: list[_Part]) -> Table | None:
+    known = [part.gti for part in parts if part.gti is not None]
+    if not known:
+        return None
+    if len(known) < len(parts):
+        raise ValueError(f"Only some files of run {obs_id} have good time intervals")
+    if not any(map(len, known)):
+        raise TooFewEvents(f"Run {obs_id}: no event lies within its good time intervals")
+    return Table(np.vstack(known), names=["START", "STOP"], meta=TIME_KEYWORDS)
+
+
+def _joined(obs_id: int, parts: list[_Part], drift: bool) -> Table:
+    """The events of one run's files, with the files in the order of their times."""
     if len(parts) == 1:
-        return parts[0]
-    if len({frozenset(part.colnames) for part in parts}) > 1:
+        return parts[0].events
+    if len({frozenset(part.events.colnames) for part in parts}) > 1:
         raise ValueError(f"The files of run {obs_id} have different columns")
-    times = [np.unique(part["time"]) for part in parts]
-    if len(np.unique(np.concatenate(times))) < 0.99 * sum(map(len, times)):
+    models = check_same_models({part.path: part.events for part in parts})
+    seconds = without_placeholders(np.concatenate([part.seconds for part in parts]))
+    seconds_by_part = np.split(seconds, np.cumsum([len(part.events) for part in parts[:-1]]))
+    files = [
+        Recorded(str(part.path), part.events, own)
+        for part, own in zip(parts, seconds_by_part, strict=True)
+    ]
+    timed = [file for file in files if np.isfinite(file.seconds).any()]
+    timed.sort(key=lambda file: np.nanmin(file.seconds))
+    _check_repeats(obs_id, timed, drift)
+    if fault := _sign_of_two_runs(timed, drift):
+        raise ValueError(f"Two runs have the id {obs_id}: {fault}. Give each its own obs_id")
+    tables = [QTable(file.events) for file in (timed if len(timed) == len(files) else files)]
+    events = Table(vstack(tables, metadata_conflicts="silent"))
+    events.meta.update(record_keywords(models))
+    if known := [(len(own), float(own.meta["DEADC"])) for own in tables if own.meta.get("DEADC")]:
+        # Each file's time on target goes as its events over its live fraction.
+        counts, fractions = np.transpose(known)
+        events.meta["DEADC"] = float(counts.sum() / np.sum(counts / fractions))
+    return events
+
+
+def _check_repeats(obs_id: int, files: list[Recorded], drift: bool) -> None:
+    if names := find_shared_events(files, by_id=not drift):
+        raise ValueError(
+            f"The files of run {obs_id} repeat events, or two runs have that id: "
+            f"{' and '.join(names)} overlap"
+        )
+    times = [np.unique(file.seconds[np.isfinite(file.seconds)]) for file in files]
+    # With a coarse clock, each file may share one tick with the next.
+    n_distinct = len(np.unique(np.concatenate([np.empty(0), *times]))) + len(files) - 1
+    if files and n_distinct < 0.99 * sum(map(len, times)):
         raise ValueError(f"The files of run {obs_id} repeat events: they have the same times")
-    return Table(vstack([QTable(part) for part in parts], metadata_conflicts="silent"))
 
 
-def _tracked_positions(blocks: Table | None) -> dict[int, SkyCoord]:
-    """The positions that ctapipe's observation blocks give in ICRS."""
+def _sign_of_two_runs(files: list[Recorded], drift: bool) -> str | None:
+    """Why files, in time order, cannot be of one run."""
+    places = {"sites": (("GEOLON", "GEOLAT"), _SAME_SITE)}
+    if not drift:
+        places["pointings"] = (("RA_PNT", "DEC_PNT"), pointing.TOLERANCE)
+    for kind, (keys, tolerance) in places.items():
+        stating = [file for file in files if set(keys) <= set(file.events.meta)]
+        if stating:
+            stated = SkyCoord([[f.events.meta[key] for key in keys] for f in stating], unit="deg")
+            if (distance := stated.separation(stated[0]).deg).max() > tolerance:
+                other = stating[distance.argmax()]
+                return f"{stating[0].name} and {other.name} have different {kind}"
+    if drift or not files:
+        return None
+    end = np.nanmax(files[0].seconds)
+    for before, after in pairwise(files):
+        pause, ids = np.nanmin(after.seconds) - end, event_ids(before.events)
+        recounted = ids is not None and np.isin(ids, np.asarray(event_ids(after.events))).any()
+        if pause > (_PAUSE_BETWEEN_RUNS if recounted else _LONGEST_PAUSE):
+            return f"{after.name} starts {pause / 3600:.2g} h after {before.name} ends"
+        end = max(end, np.nanmax(after.seconds))
+    return None
+
+
+def _tracked_positions(blocks: Table | None) -> dict[int, dict[str, float]]:
+    """RA_PNT and DEC_PNT of the runs for which ctapipe's observation blocks give them."""
     if blocks is None or "subarray_pointing_frame" not in blocks.colnames:
         return {}
     ra, dec = (values(blocks, f"subarray_pointing_{axis}", u.deg) for axis in ("lon", "lat"))
     tracked = (np.asarray(blocks["subarray_pointing_frame"]) == _ICRS) & np.isfinite(ra + dec)
     return {
-        int(blocks["obs_id"][row]): SkyCoord(ra[row], dec[row], unit="deg")
+        int(blocks["obs_id"][row]): {"RA_PNT": ra[row], "DEC_PNT": dec[row]}
         for row in np.flatnonzero(tracked)
     }

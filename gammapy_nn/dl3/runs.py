@@ -1,7 +1,8 @@
 """One run of real DL2 events, and its way to gammapy's event list and observation."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import astropy.units as u
@@ -12,23 +13,25 @@ from gammapy.data import EventList, Observation
 from gammapy.utils.fits import earth_location_from_dict, earth_location_to_dict
 
 from .. import __version__
-from ..reco import frames
 from ..reco.columns import find_column, require, values
+from ..reco.io import check_same_models
 from ..utils.config import validate
-from ..utils.offline import offline
-from . import good_time
+from . import good_time, lost_rows
+from . import pointing as pointing_columns
 from .cuts import Cuts
-from .dl2 import is_reconstructed
+from .dl2 import TooFewEvents, check_unweighted, direction_columns, is_reconstructed
 from .gadf import GadfRun
 from .irfs import GADF, IRFs, as_list, cosine_distance, zenith_text
+from .repeats import Recorded, distinct_events, find_shared_events
 from .settings import RunSettings
 from .sky import TIME_KEYWORDS, column_seconds, to_alt_az, to_icrs, to_time
 
 log = logging.getLogger(__name__)
 
-#: The pointing may wander this far, in degrees, for all but 1% of the events.
-POINTING_TOLERANCE = 0.1
-_POINTING_SAMPLES = 1000
+#: A run with fewer events before any cut is broken, and its live time cannot be trusted.
+MIN_EVENTS = 10
+#: No telescope observes for so many seconds without a break.
+_LONGEST_INTERVAL = 86400
 #: A run this far from the simulated zenith angles, in the cosine, gets a warning.
 _FAR = 0.025
 #: So does a run over which that cosine changes this much.
@@ -42,7 +45,8 @@ class Run:
     ----------
     events : `~astropy.table.Table`
         ``time``, ``reco_energy``, ``reco_alt``, ``reco_az``, ``gh_score``, ``pointing_alt`` and
-        ``pointing_az``, before any cut. ``RA`` and ``DEC`` may stand for the direction.
+        ``pointing_az``, before any cut. ``RA`` and ``DEC`` may stand for the direction. Rows
+        with no time or no pointing are dropped, together with the live time that they stand for.
     obs_id : int, optional
         Default is the column ``obs_id``, or the keyword OBS_ID.
     gti : `~gammapy.data.GTI` or table, optional
@@ -62,6 +66,9 @@ class Run:
         The mean pointing over the good time.
     ontime : `~astropy.units.Quantity`
     live_fraction : float
+        It allows for the dead time, and for scattered rows with no time or no pointing.
+    files : list of `~pathlib.Path`
+        Those that `read_runs` took the events from.
     """
 
     def __init__(
@@ -76,18 +83,29 @@ class Run:
         require(events, [])
         self.settings = validate(RunSettings, settings)
         self.obs_id = _obs_id(events) if obs_id is None else int(obs_id)
+        self.files: list[Path] = []
         try:
             self.site = self._site(events)
-            self._select_good_time(events, gti)
-            self.live_fraction = self._live_fraction()
+            if not self.settings.ignore_weight:
+                check_unweighted(events)
+            if pointing is None and {"RA_PNT", "DEC_PNT"} <= set(events.meta):
+                pointing = SkyCoord(events.meta["RA_PNT"], events.meta["DEC_PNT"], unit="deg")
+            self._select_usable(events, gti, drift, pointing_given=pointing is not None)
             self.pointing, self.alt, self.az = None, 90 * u.deg, 0 * u.deg
             if not drift:
                 self._find_pointing(pointing)
         except ValueError as error:
-            raise ValueError(f"Run {self.obs_id}: {error}") from error
+            too_few = isinstance(error, TooFewEvents) or len(events) < MIN_EVENTS
+            kind = TooFewEvents if too_few else ValueError
+            raise kind(f"Run {self.obs_id}: {error}") from error
 
     def __repr__(self) -> str:
         return f"Run({self.obs_id}, {len(self.events)} events in {self.ontime:.0f})"
+
+    @property
+    def label(self) -> str:
+        """The run and its first file, for a message."""
+        return f"Run {self.obs_id}" + (f" ({self.files[0]})" if self.files else "")
 
     def _site(self, events: Table) -> EarthLocation:
         if self.settings.site is not None:
@@ -96,34 +114,35 @@ class Run:
             raise ValueError("the site is missing. Give 'site': longitude, latitude and altitude")
         return earth_location_from_dict(events.meta)
 
-    def _select_good_time(self, events: Table, gti: Any) -> None:
-        seconds = column_seconds(events, "time", self.settings)
-        rows = np.flatnonzero(np.isfinite(seconds))
-        if len(rows) == 0:
-            raise ValueError("the times are missing: no event has one")
-        if np.any(np.diff(seconds[rows]) < 0):
-            rows = rows[np.argsort(seconds[rows], kind="stable")]
-        if gti is None:
-            self.intervals = good_time.from_triggers(seconds[rows])
-        else:
-            self.intervals = good_time.from_table(gti, self.settings)
-        inside = good_time.contains(self.intervals, seconds[rows])
-        if not inside.any():
-            raise ValueError("no event lies within its good time intervals")
-        if inside.sum() < len(events):
-            log.warning(
-                "Run %d: %d of %d events have no time, or lie outside the good time intervals",
-                *(self.obs_id, len(events) - inside.sum(), len(events)),
-            )
-        rows = rows[inside]
+    def _select_usable(self, events: Table, gti: Any, drift: bool, pointing_given: bool) -> None:
+        """Keep one row for each event in the good time, and find the live time of those."""
+        seconds = lost_rows.without_placeholders(column_seconds(events, "time", self.settings))
+        if not (distinct := distinct_events(events, seconds, drift)).all():
+            events, seconds = events[distinct], seconds[distinct]
+        pointed = np.ones(len(events), dtype=bool) if drift else _pointed(events, pointing_given)
+        intervals = None if gti is None else good_time.from_table(gti, self.settings)
+        usable = lost_rows.usable_part(events, seconds, pointed, intervals)
+        rows, self.intervals = usable.rows, usable.intervals
         untouched = np.array_equal(rows, np.arange(len(events)))
         self.events, self.seconds = events if untouched else events[rows], seconds[rows]
         self.ontime = np.diff(self.intervals).sum() * u.s
+        self.live_fraction = usable.share * self._free_of_dead_time(usable.n_triggers)
+        if usable.n_lost:
+            log.warning(
+                "Run %d: %d of %d events have no time or no pointing, or fail one after another. "
+                "They are left out with their live time, and %.0f s remain.",
+                *(self.obs_id, usable.n_lost, len(events), self.ontime.value * self.live_fraction),
+            )
+        if n_outside := len(events) - len(rows) - usable.n_lost:
+            log.warning(
+                "Run %d: %d of %d events lie outside the good time intervals",
+                *(self.obs_id, n_outside, len(events)),
+            )
 
-    def _live_fraction(self) -> float:
+    def _free_of_dead_time(self, n_triggers: int) -> float:
         fraction = self.settings.live_fraction or self.events.meta.get("DEADC")
         if self.settings.dead_time is not None:
-            fraction = 1 - len(self.events) * self.settings.dead_time / self.ontime
+            fraction = 1 - n_triggers * self.settings.dead_time / self.ontime
         if fraction is None:
             log.warning(
                 "Run %d: no dead time is known, so none is corrected for. Set dead_time or "
@@ -136,45 +155,31 @@ class Run:
         return float(fraction)
 
     def _find_pointing(self, pointing: SkyCoord | None) -> None:
-        if pointing is None and {"RA_PNT", "DEC_PNT"} <= set(self.events.meta):
-            pointing = SkyCoord(self.events.meta["RA_PNT"], self.events.meta["DEC_PNT"], unit="deg")
-        self.pointing = self._tracked() if pointing is None else SkyCoord(pointing.icrs.data)
-        if self.pointing is not None:
-            ends = np.r_[0, np.cumsum(np.diff(self.intervals))]
-            elapsed = (np.arange(16) + 0.5) / 16 * ends[-1]
-            index = np.searchsorted(ends, elapsed, side="right") - 1
-            seconds = self.intervals[index, 0] + elapsed - ends[index]
-            track = to_alt_az(self.pointing, seconds, self.site)
-            cosines = np.sin(track.alt.rad)
-            if np.ptp(cosines) > _LONG:
-                log.warning(
-                    "Run %d spans zenith angles from %.0f to %.0f deg, and gets one set of IRFs. "
-                    "Split it into shorter runs.",
-                    *(self.obs_id, track.zen.deg.min(), track.zen.deg.max()),
-                )
-            self.alt = np.rad2deg(np.arcsin(cosines.mean())) * u.deg
-            self.az = np.angle(np.exp(1j * track.az.rad).sum(), deg=True) % 360 * u.deg
-
-    def _tracked(self) -> SkyCoord | None:
-        """The position that the pointing columns follow. If they stand still, None."""
-        if not {"pointing_alt", "pointing_az"} <= set(self.events.colnames):
-            raise ValueError("the pointing is missing: there are no pointing_alt and pointing_az")
-        alt, az = (values(self.events, f"pointing_{axis}", u.rad) for axis in ("alt", "az"))
-        rows = np.flatnonzero(np.isfinite(alt + az))
-        if len(rows) == 0:
-            raise ValueError("the pointing is missing: pointing_alt and pointing_az are empty")
-        rows = rows[:: -(-len(rows) // _POINTING_SAMPLES)]
-        ra, dec = np.deg2rad(to_icrs(alt[rows], az[rows], self.seconds[rows], self.site))
-        sky, ground = _centre(dec, ra), _centre(alt[rows], az[rows])
-        if min(sky[2], ground[2]) > POINTING_TOLERANCE:
+        if (longest := np.diff(self.intervals).max()) > _LONGEST_INTERVAL:
             raise ValueError(
-                f"its pointing wanders by {sky[2]:.2f} deg on the sky. Check the site and the "
-                "times, or give good time intervals that leave out the slewing"
+                f"one of its good time intervals lasts {longest / 86400:.3g} days, so its START "
+                "or STOP cannot be right"
             )
-        if ground[2] < sky[2]:
-            self.alt, self.az = ground[:2] * u.deg
-            return None
-        return SkyCoord(sky[1], sky[0], unit="deg")
+        if pointing is None:
+            pointing = pointing_columns.followed_place(self.events, self.seconds, self.site)
+            if pointing.frame.name == "altaz":
+                self.alt, self.az = pointing.alt.deg * u.deg, pointing.az.deg * u.deg
+                return
+        self.pointing = SkyCoord(pointing.icrs.data)
+        ends = np.r_[0, np.cumsum(np.diff(self.intervals))]
+        elapsed = (np.arange(16) + 0.5) / 16 * ends[-1]
+        index = np.searchsorted(ends, elapsed, side="right") - 1
+        seconds = self.intervals[index, 0] + elapsed - ends[index]
+        track = to_alt_az(self.pointing, seconds, self.site)
+        cosines = np.sin(track.alt.rad)
+        if np.ptp(cosines) > _LONG:
+            log.warning(
+                "Run %d spans zenith angles from %.0f to %.0f deg, and gets one set of IRFs. "
+                "Split it into shorter runs.",
+                *(self.obs_id, track.zen.deg.min(), track.zen.deg.max()),
+            )
+        self.alt = np.rad2deg(np.arcsin(cosines.mean())) * u.deg
+        self.az = np.angle(np.exp(1j * track.az.rad).sum(), deg=True) % 360 * u.deg
 
     def choose_irfs(self, irfs: IRFs | Sequence[IRFs]) -> IRFs:
         """The response functions of the run's zenith angle, which must lie within their margin."""
@@ -194,10 +199,9 @@ class Run:
     def select(self, passed: np.ndarray, irfs: IRFs | None = None) -> GadfRun:
         """The events for which ``passed`` is True and that have a direction, in GADF's terms."""
         events = self.events
-        sky = [find_column(events, name) for name in ("RA", "DEC")]
-        on_sky = "reco_alt" not in events.colnames and set(sky) <= set(events.colnames)
-        names, unit = (sky, u.deg) if on_sky else (["reco_alt", "reco_az"], u.rad)
-        first, second = (values(events, name, unit) for name in names)
+        names = direction_columns(events)
+        on_sky = "reco_alt" not in names
+        first, second = (values(events, name, u.deg if on_sky else u.rad) for name in names)
         rows = np.flatnonzero(passed & np.isfinite(first + second))
         first, second, seconds = first[rows], second[rows], self.seconds[rows]
         ra, dec = (first, second) if on_sky else to_icrs(first, second, seconds, self.site)
@@ -216,8 +220,8 @@ class Run:
 
     def _keywords(self) -> dict[str, Any]:
         start, stop = self.intervals[0, 0], self.intervals[-1, 1]
-        with offline():
-            begin, end = (text.split("T") for text in to_time([start, stop]).utc.isot)
+        # FITS takes dates in the scale of TIMESYS, which is that of to_time.
+        begin, end = (text.split("T") for text in to_time([start, stop]).isot)
         meta, ontime = self.events.meta, self.ontime.value
         telescope = self.settings.telescope or meta.get("TELESCOP", "unknown")
         keywords = {
@@ -244,6 +248,7 @@ class Run:
     def with_irfs(self, irfs: IRFs | Sequence[IRFs]) -> GadfRun:
         """`select` by the cuts of the run's own response functions."""
         own = self.choose_irfs(irfs)
+        check_same_models({self.label: self.events, own.label: own.models})
         try:
             passed = own.cuts.passes(self.events)
             if not passed.any():
@@ -254,6 +259,8 @@ class Run:
 
     def to_event_list(self, cuts: Cuts | None = None) -> EventList:
         """The valid events that pass ``cuts``. gammapy applies the theta cut later."""
+        if cuts is not None and cuts.models:
+            check_same_models({self.label: self.events, "the sample of the cuts": cuts.models})
         passed = is_reconstructed(self.events) if cuts is None else cuts.passes(self.events)
         return self.select(passed).to_event_list()
 
@@ -272,9 +279,47 @@ def _obs_id(events: Table) -> int:
     return int(found)
 
 
-def _centre(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-    """The median latitude and longitude, and the radius that holds 99%, in degrees."""
-    vectors = frames.direction(lat, lon)
-    centre = np.median(vectors, axis=0)
-    radius = np.quantile(np.linalg.norm(vectors - centre / np.linalg.norm(centre), axis=1), 0.99)
-    return np.rad2deg([*frames.alt_az(centre), radius])
+def _pointed(events: Table, pointing_given: bool) -> np.ndarray:
+    """Which rows have a pointing. A tracked position stands in only if no row has one."""
+    known = np.zeros(len(events), dtype=bool)
+    if pointing_columns.has_columns(events):
+        known = pointing_columns.is_known(events)
+    elif not pointing_given:
+        raise ValueError("the pointing is missing: there are no pointing_alt and pointing_az")
+    if not (known.any() or pointing_given):
+        raise TooFewEvents("the pointing is missing: pointing_alt and pointing_az are empty")
+    return known if known.any() else ~known
+
+
+def leave_out(faults: Sequence[str], n_left: int) -> None:
+    """Warn of the runs that cannot be used, or raise an error if no other is left."""
+    if faults and not n_left:
+        raise TooFewEvents("No run is left:\n" + "\n".join(faults))
+    for fault in faults:
+        log.warning("%s. It is left out.", fault)
+
+
+def check_distinct(runs: Sequence[Run]) -> None:
+    """Refuse runs that have the same id, or the same events."""
+    ids, counts = np.unique([run.obs_id for run in runs], return_counts=True)
+    if np.any(counts > 1):
+        raise ValueError(f"Run {ids[counts.argmax()]} is given twice, or two runs have that id")
+    if names := find_shared_events([Recorded(run.label, run.events, run.seconds) for run in runs]):
+        raise ValueError(f"A run is given twice: {' and '.join(names)} hold the same events")
+
+
+def runs_to_export(runs: Iterable[Run]) -> list[Run]:
+    """The runs that have enough events, checked to be distinct and from the same models."""
+    runs = list(runs)
+    if not runs:
+        raise ValueError("No run is given")
+    check_distinct(runs)
+    kept = [run for run in runs if len(run.events) >= MIN_EVENTS]
+    faults = [
+        f"Run {run.obs_id}: it has too few events ({len(run.events)}, and needs {MIN_EVENTS})"
+        for run in runs
+        if len(run.events) < MIN_EVENTS
+    ]
+    leave_out(faults, len(kept))
+    check_same_models({run.label: run.events for run in kept})
+    return kept

@@ -9,7 +9,6 @@ import pandas as pd
 from astropy.io import fits
 from astropy.table import QTable
 from gammapy.maps import MapAxis
-from pyirf.utils import cone_solid_angle
 
 from ..reco.binning import bin_index
 from .cuts import Cuts
@@ -50,7 +49,7 @@ def safe_energy_range(
     enough = _has_enough(binned, min_showers)
     events = events[bin_index(events["true_source_fov_offset"], offsets) == 0]
     true, reco = (bin_index(events[name], edges) for name in ("true_energy", "reco_energy"))
-    solid_angle = 1 if gammas.view_cone == 0 else np.diff(cone_solid_angle(offsets[:2]))
+    solid_angle = 1 if gammas.view_cone == 0 else gammas.solid_angle(*offsets[:2])
     unit = u.Unit("m-2 s-1 TeV-1") / solid_angle
     rates = gammas.rates(events, lambda energy: energy.to_value(u.TeV) ** -TEST_INDEX * unit).value
 

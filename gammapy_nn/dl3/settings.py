@@ -164,6 +164,8 @@ class RunSettings(StrictModel):
         For a column of numbers: one of astropy's formats, and the scale (default "utc").
     telescope, target : str, optional
         For the keywords TELESCOP and OBJECT.
+    ignore_weight : bool
+        Count each row once, whatever a column ``weight`` says. Default is to refuse such a column.
     """
 
     site: Site | None = None
@@ -173,6 +175,7 @@ class RunSettings(StrictModel):
     time_scale: Literal["utc", "tai", "tt"] = "utc"
     telescope: HeaderText | None = None
     target: HeaderText | None = None
+    ignore_weight: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -6,7 +6,7 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 from astropy.coordinates import AltAz, EarthLocation, SkyCoord
-from astropy.table import Table
+from astropy.table import Column, Table
 from astropy.time import Time
 from astropy.utils import iers
 from gammapy.utils.time import time_ref_from_dict
@@ -31,7 +31,18 @@ SIDEREAL_DAY = 86164.0989  # s, one turn of the Earth
 #: astropy transforms once in each such span of seconds. In between, the Earth just turns.
 _SPAN = 1200.0
 _BLOCK = 32_768  # events whose vectors fit the processor's cache
-_FIRST, _LAST = -31 * 3.156e7, 99 * 3.156e7  # 1970 and 2100
+#: Times outside these years are placeholders, or in another format than was given.
+_YEARS = Time(["1970-01-01", "2100-01-01"], scale="tai")
+#: The same span as Julian dates, wider by a day for the differences between time scales.
+_FIRST_JD, _LAST_JD = _YEARS.jd + [-1, 1]
+#: The day on which each format of times counts 0, as a Julian date, and its units in a day.
+_FORMATS = {
+    "unix": (2440587.5, 86400),
+    "unix_tai": (2440587.5, 86400),
+    "gps": (2444244.5, 86400),
+    "mjd": (2400000.5, 1),
+    "jd": (0.0, 1),
+}
 
 
 def to_seconds(time: Time) -> np.ndarray:
@@ -49,7 +60,7 @@ def to_time(seconds: Any) -> Time:
 
 
 def column_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarray:
-    """A column of times as seconds from `EPOCH`.
+    """A column of times as seconds from `EPOCH`; NaN where one is missing or impossible.
 
     It holds `~astropy.time.Time`, dates, numbers in the ``time_format`` of ``settings``, or the
     time elapsed since the table's MJDREFI and MJDREFF.
@@ -59,20 +70,41 @@ def column_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarray
         raise ValueError(f"the times are missing: there is no column {name!r}")
     column = table[name]
     if isinstance(column, Time):
-        seconds = to_seconds(column)
-    elif column.dtype.kind in "MSU":
-        dates = np.asarray(column) if column.dtype.kind == "M" else np.asarray(column, dtype=str)
-        try:
-            seconds = to_seconds(Time(dates, scale=settings.time_scale))
-        except ValueError:
-            raise ValueError(
-                f"the column {name!r} must hold dates such as 2024-01-31T23:59:58.5"
-            ) from None
-    else:
-        seconds = _number_seconds(table, name, settings)
-    if np.any((seconds < _FIRST) | (seconds > _LAST)):
+        plain = column.unmasked
+        known = _possible(np.where(column.mask, np.nan, plain.jd1 + plain.jd2), name)
+        return to_seconds(column) if known.all() else _placed(plain[known], known)
+    if column.dtype.kind in "MSUO":
+        return _date_seconds(column, name, settings)
+    return _number_seconds(table, name, settings)
+
+
+def _possible(jd: np.ndarray, name: str) -> np.ndarray:
+    """Which Julian dates can be those of events. astropy fails on some of the others."""
+    possible = (jd > _FIRST_JD) & (jd < _LAST_JD)
+    if not possible.any() and len(np.unique(jd[np.isfinite(jd)])) > 1:
         raise ValueError(f"the column {name!r} has times outside the years 1970 to 2100")
+    return possible
+
+
+def _placed(time: Time, known: np.ndarray) -> np.ndarray:
+    seconds = np.full(len(known), np.nan)
+    if known.any():
+        seconds[known] = to_seconds(time)
     return seconds
+
+
+def _date_seconds(column: Column, name: str, settings: RunSettings) -> np.ndarray:
+    dates = np.asarray(column) if column.dtype.kind == "M" else np.asarray(column, dtype=str)
+    first, last = (np.array(year[:4]).astype(dates.dtype) for year in _YEARS.isot)
+    known = (dates >= first) & (dates < last) & ~np.asarray(getattr(column, "mask", False))
+    try:
+        return _placed(
+            Time(dates[known] if known.any() else dates, scale=settings.time_scale), known
+        )
+    except ValueError:
+        raise ValueError(
+            f"the column {name!r} must hold dates such as 2024-01-31T23:59:58.5"
+        ) from None
 
 
 def _number_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarray:
@@ -81,10 +113,10 @@ def _number_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarra
         raise ValueError(f"the column {name!r} has 32-bit floats, which are too coarse for times")
     if form := settings.time_format:
         numbers = values(table, name, unit and (u.day if form.endswith("jd") else u.s))
-        known, scale = np.isfinite(numbers), settings.time_scale if form.endswith("jd") else None
-        seconds = np.full(len(numbers), np.nan)
-        seconds[known] = to_seconds(Time(numbers[known], format=form, scale=scale))
-        return seconds
+        zero, per_day = _FORMATS[form]
+        known = _possible(zero + numbers / per_day, name)
+        scale = settings.time_scale if form.endswith("jd") else None
+        return _placed(Time(numbers[known], format=form, scale=scale), known)
     if "MJDREFI" not in table.meta:
         raise ValueError(
             f"the column {name!r} holds plain numbers, and nothing says what they count. Set "
@@ -93,7 +125,8 @@ def _number_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarra
     elapsed = values(table, name, unit and u.s)
     if unit is None:
         elapsed = u.Unit(table.meta.get("TIMEUNIT", "s")).to(u.s, elapsed)
-    return elapsed + to_seconds(time_ref_from_dict({"MJDREFF": 0.0, **table.meta}))
+    seconds = elapsed + to_seconds(time_ref_from_dict({"MJDREFF": 0.0, **table.meta}))
+    return np.where(_possible(EPOCH.jd + seconds / 86400, name), seconds, np.nan)
 
 
 def _unit_vectors(coordinates: SkyCoord) -> np.ndarray:
@@ -112,8 +145,9 @@ def to_icrs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Right ascension and declination in degrees, from altitude and azimuth in radians.
 
-    It is astropy's transformation without refraction, to 0.1 arcsec. That is a rotation plus the
-    shift of aberration, so six directions determine it. ``seconds`` must be sorted.
+    It is astropy's transformation without refraction, to 0.1 arcsec away from the Sun. That is a
+    rotation plus the shift of aberration, so six directions determine it. ``seconds`` must be
+    sorted.
     """
     ra, dec = np.empty((2, len(seconds)))
     if len(seconds) == 0:

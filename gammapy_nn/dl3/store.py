@@ -1,6 +1,5 @@
 """A folder of GADF files with both index tables, for `gammapy.data.DataStore`."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,10 +9,11 @@ from astropy.io import fits
 from astropy.table import Table
 from gammapy.data import DataStore
 
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.files import PathLike, expand
+from ..utils.job import Job
 from .gadf import GadfRun
-from .irfs import GADF, HDUS, IRFs
-from .runs import Run
+from .irfs import GADF, HDUS, IRFs, as_list
+from .runs import Run, runs_to_export
 from .sky import TIME_KEYWORDS
 
 INDEX_FILES = (DataStore.DEFAULT_OBS_TABLE, DataStore.DEFAULT_HDU_TABLE)
@@ -24,6 +24,7 @@ _INDEXED = {
     **dict.fromkeys(("RA_PNT", "DEC_PNT", "ALT_PNT", "AZ_PNT"), u.deg),
     **dict.fromkeys(("TSTART", "TSTOP", "ONTIME", "LIVETIME"), u.s),
 }
+_SITE = {"GEOLON": u.deg, "GEOLAT": u.deg, "ALTITUDE": u.m}
 
 
 def write_data_store(
@@ -32,8 +33,8 @@ def write_data_store(
     """Write a GADF 0.3 file for each run, and both index tables.
 
     Each file holds the events that pass the cuts, the good time, the response functions of the
-    run's zenith angle, and the cuts. A run that cannot be used is refused before anything is
-    written.
+    run's zenith angle, and the cuts. A run with too few events is left out, with a warning. Any
+    other fault is refused before anything is written.
 
     Parameters
     ----------
@@ -42,58 +43,55 @@ def write_data_store(
     runs : iterable of `Run`
     irfs : `IRFs` or list of them
     overwrite : bool, optional
-        Whether to replace the index tables and the files of these runs. Default is False.
+        Whether to replace the index tables and the files of these runs. Default is False. The files
+        that the runs and the IRFs were read from are never replaced.
     """
-    check_folder(folder, overwrite)
-    return write_runs(folder, [run.with_irfs(irfs) for run in runs], overwrite)
+    folder, runs, listed = expand(folder), runs_to_export(runs), as_list(irfs)
+    inputs = [*(file for run in runs for file in run.files), *(i.path for i in listed if i.path)]
+    with Job(folder, [*run_paths(folder, runs), *index_paths(folder)], inputs, overwrite) as job:
+        place_runs(job, folder, [run.with_irfs(listed) for run in runs])
+    return DataStore.from_dir(folder)
 
 
-def check_folder(folder: PathLike, overwrite: bool, runs: Sequence[GadfRun] = ()) -> Path:
-    """The expanded ``folder``, if a data store of ``runs`` may be written there."""
-    folder = expand(folder)
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"The data store needs a folder, but {folder} is a file")
-    names = Counter(_file_name(run) for run in runs)
+def index_paths(folder: Path) -> list[Path]:
+    """The index tables of a data store."""
+    return [folder / name for name in INDEX_FILES]
+
+
+def run_paths(folder: Path, runs: Iterable[Run]) -> list[Path]:
+    """The files that a data store has for ``runs``."""
+    return [folder / _file_name(run.obs_id) for run in runs]
+
+
+def _file_name(obs_id: int) -> str:
+    return f"run_{obs_id:06d}.fits"
+
+
+def place_runs(job: Job, folder: Path, runs: Sequence[GadfRun]) -> None:
+    """Write the runs' files, and last the index tables, as results of ``job``."""
+    rows = []
     for run in runs:
-        if names[_file_name(run)] > 1:
-            raise ValueError(f"Run {run.keywords['OBS_ID']} is given twice")
-    for name in (*INDEX_FILES, *names):
-        check_writable(folder / name, overwrite)
-    return folder
-
-
-def _file_name(run: GadfRun) -> str:
-    return f"run_{run.keywords['OBS_ID']:06d}.fits"
-
-
-def write_runs(folder: PathLike, runs: Sequence[GadfRun], overwrite: bool) -> DataStore:
-    """Write the runs' files, and last the index tables."""
-    if not runs:
-        raise ValueError("No run is given")
-    folder, rows = check_folder(folder, overwrite, runs), []
-    for run in runs:
-        hdus, name = run.to_hdus(), _file_name(run)
+        hdus, name = run.to_hdus(), _file_name(run.keywords["OBS_ID"])
         extra = [] if run.irfs is None else [run.irfs.cuts.to_hdu()]
-        _write(folder / name, [*hdus.values(), *extra], overwrite)
+        _write(job.place(folder / name), [*hdus.values(), *extra])
         for kind, hdu in hdus.items():
             tag = HDUS[kind][0] if kind in HDUS else kind
             rows.append((run.keywords["OBS_ID"], kind, tag, ".", name, hdu.name))
     names = ("OBS_ID", "HDU_TYPE", "HDU_CLASS", "FILE_DIR", "FILE_NAME", "HDU_NAME")
     tables = {"OBS": _observation_index(runs), "HDU": Table(rows=rows, names=names)}
-    for file, (kind, table) in zip(INDEX_FILES, tables.items(), strict=True):
+    for path, (kind, table) in zip(index_paths(folder), tables.items(), strict=True):
         table.meta.update(GADF, HDUCLAS1="INDEX", HDUCLAS2=kind, EXTNAME=f"{kind}_INDEX")
-        _write(folder / file, [fits.table_to_hdu(table)], overwrite)
-    return DataStore.from_dir(folder)
+        _write(job.place(path), [fits.table_to_hdu(table)])
 
 
-def _write(path: Path, hdus: list[fits.BinTableHDU], overwrite: bool) -> None:
-    with atomic_path(path, overwrite) as partial:
-        fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(partial, checksum=True)
+def _write(path: Path, hdus: list[fits.BinTableHDU]) -> None:
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(path, checksum=True)
 
 
 def _observation_index(runs: Sequence[GadfRun]) -> Table:
-    table = Table(meta=dict(TIME_KEYWORDS))
-    for name, unit in _INDEXED.items():
+    # GADF's header has one site. The columns tell if the runs have several.
+    table = Table(meta={**TIME_KEYWORDS, **{name: runs[0].keywords[name] for name in _SITE}})
+    for name, unit in (_INDEXED | _SITE).items():
         if any(name in run.keywords for run in runs):
             table[name] = [run.keywords.get(name, float("nan") if unit else "") for run in runs]
             table[name].unit = unit

@@ -10,6 +10,7 @@ from ctapipe.io import read_table, write_table
 from gammapy_nn.dl3 import Cuts, MonteCarlo, read_runs
 from gammapy_nn.simulation.showers import ARRAYS, Primaries, simulate_telescopes
 from tests.dl3 import toy
+from tests.seeds import seed
 
 TRIGGER = "/dl1/event/subarray/trigger"
 
@@ -19,7 +20,7 @@ def path(tmp_path_factory):
     """A file whose results are the truth, with monitored tracking of `toy.TARGET`."""
     path = tmp_path_factory.mktemp("dl2") / "events.h5"
     primaries = Primaries("gamma", "300 GeV", "500 GeV", max_impact="100 m", reuse=10)
-    simulate_telescopes(path, primaries, 5, images=False, obs_id=12)
+    simulate_telescopes(path, primaries, 5, images=False, obs_id=12, random_state=seed())
     truth = read_table(path, "/simulation/event/subarray/shower")
     results = {
         "energy/Forest": {"energy": truth["true_energy"]},
@@ -28,7 +29,7 @@ def path(tmp_path_factory):
     }
     for group, columns in results.items():
         table = truth["obs_id", "event_id"]
-        for name, column in (columns | {"is_valid": truth["event_id"] != 100}).items():
+        for name, column in (columns | {"is_valid": np.arange(len(truth)) > 0}).items():
             table[f"{group.split('/')[1]}_{name}"] = column
         write_table(table, path, f"/dl2/event/subarray/{group}")
     return path

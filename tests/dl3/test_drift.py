@@ -13,6 +13,7 @@ from gammapy_nn.dl3 import Run, dl3_from_config, drift_dataset, drift_observatio
 from gammapy_nn.reco.classifier import Binning, ScoreCuts
 from gammapy_nn.scripts.main import cli
 from tests.dl3.toy import START
+from tests.seeds import generator
 
 SITE = EarthLocation.from_geodetic(-97.3, 19.0, 4100)
 CLASSES = ScoreCuts([0.5, 0.0], {"f_hit": [0.1, 0.5, 1]})
@@ -24,7 +25,7 @@ SOURCE = SkyCoord(AltAz(290 * u.deg, 62 * u.deg, obstime=START, location=SITE)).
 
 @pytest.fixture(scope="module")
 def events():
-    rng, n = np.random.default_rng(0), 300_000
+    rng, n = generator(), 300_000
     table = Table({"time": START + rng.uniform(0, 3600, n) * u.s, "obs_id": np.ones(n, int)})
     table["reco_alt"] = np.rad2deg(np.arcsin(rng.random(n) ** (1 / 8))) * u.deg
     table["reco_az"] = rng.uniform(0, 360, n) * u.deg

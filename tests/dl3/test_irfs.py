@@ -13,20 +13,10 @@ from gammapy_nn.dl3 import Cuts, IRFs, MonteCarlo, make_irfs
 from gammapy_nn.dl3.smoothing import smooth_rate
 from gammapy_nn.reco.io import RunInfo
 from tests.dl3 import toy
+from tests.dl3.toy import OPEN, THROWN, mean_ratio
+from tests.seeds import generator
 
 ENERGY = np.array([0.5, 1, 3, 10])
-OPEN = Cuts(np.geomspace(0.01, 1000, 6) * u.TeV, 0.0, 0.3 * u.deg)
-THROWN = {
-    **{"n_showers": 5000, "energy_min": "100 GeV", "energy_max": "100 TeV"},
-    **{"spectral_index": -1.5, "max_impact": "300 m", "viewcone_max": "2 deg"},
-}
-
-
-def mean_ratio(irfs, offset, efficiency=1.0):
-    """The effective area over the true one, from 0.5 to 10 TeV."""
-    energy = np.geomspace(0.5, 10, 30)
-    aeff = irfs.to_gammapy()["aeff"].evaluate(energy_true=energy * u.TeV, offset=offset * u.deg)
-    return np.mean(aeff.to_value("m2") / toy.area(energy, offset)) / efficiency
 
 
 @pytest.mark.parametrize("offset", [0.5, 1.5])
@@ -75,7 +65,7 @@ def test_background_rate(irfs, offset):
 
 
 def test_smoothing_keeps_structure_and_fills_gaps():
-    rng, x = np.random.default_rng(0), np.linspace(0, 1, 8)
+    rng, x = generator(), np.linspace(0, 1, 8)
     rows = np.arange(20)[:, None]
     bump = np.exp(-0.1 * rows + np.exp(-0.5 * (rows - 8) ** 2) - 3 * x**3)
     found = smooth_rate(rng.poisson(1e5 * bump), np.full(bump.shape, 1e5), x)

@@ -4,16 +4,14 @@ import sys
 import astropy.units as u
 import numpy as np
 import pytest
-import yaml
 from astropy.io import fits
-from click.testing import CliRunner
 from gammapy.data import DataStore
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gammapy_nn.dl3 import Cuts, MonteCarlo, Run, make_irfs, split_runs, write_data_store
 from gammapy_nn.dl3.sky import to_time
-from gammapy_nn.scripts.main import cli
 from tests.dl3 import toy
+from tests.dl3.toy import run_command as dl3
 
 
 @pytest.fixture(scope="module")
@@ -90,11 +88,6 @@ def test_a_run_with_no_event_left_keeps_its_time(observed, irfs, tmp_path, caplo
     empty = write_data_store(tmp_path, split_runs(observed), irfs).obs(2)
     assert len(empty.events.table) == 0 and empty.gti.time_sum > 1000 * u.s
     assert "Run 2: no event passes" in caplog.text
-
-
-def dl3(folder, *options, **config):
-    (folder / "dl3.yaml").write_text(yaml.safe_dump({"output": "out"} | config))
-    return CliRunner().invoke(cli, ["dl3", str(folder / "dl3.yaml"), *options])
 
 
 def test_command(observed, tmp_path):
