@@ -49,12 +49,16 @@ def kinds_in(names: Collection[str]) -> list[Kind]:
     return [kind for kind in KINDS if kind.flag in names or PREDICTIONS[kind.flag][0] in names]
 
 
+def _plain(name: str) -> str:
+    return name.lower().replace(" ", "_").replace("-", "_")
+
+
 def find_column(events: Table, name: str) -> str:
-    """``name`` as the table spells it, if the table has it once in another letter case."""
+    """``name`` as the table spells it, if it does so once in capitals or in separate words."""
     require(events, [])
     if name in events.colnames:
         return name
-    matches = [own for own in events.colnames if own.lower() == name.lower()]
+    matches = [own for own in events.colnames if _plain(own) == _plain(name)]
     return matches[0] if len(matches) == 1 else name
 
 

@@ -13,20 +13,24 @@ import astropy.units as u
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from astropy.table import Column, MaskedColumn, Table
+from astropy.table import Table
+from astropy.table.meta import get_header_from_yaml
 from pyarrow import csv as arrow_csv
+
+from .text_cells import (
+    MISSING,
+    NUMBER,
+    SPREADSHEET_ERRORS,
+    as_column,
+    split_unit_of_cells,
+    typed_cells,
+)
 
 #: Text is read whole; beyond this size a binary format is needed.
 MAX_TEXT_BYTES = 2**30
 _SEPARATORS = "\t;|, "
 _HEAD = 2**22  # characters in which the separator and the header are sought
-_EXCEL_ERRORS = ("#N/A", "#DIV/0!", "#NUM!", "#VALUE!")
-_MISSING = [
-    spelling
-    for word in ("", "-", "--", "?", "NA", "<NA>", "N/A", "NaN", "null", "None", "missing")
-    for spelling in (word, word.lower(), word.upper(), word.title())
-] + list(_EXCEL_ERRORS)
-_NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_SURVEY_ROWS = 200  # and the rows among them that are looked at
 _UNIT = re.compile(r"(.+?)\s*[\[(]([^\[\]]+)[\])]")
 
 
@@ -46,12 +50,33 @@ def read_text_table(path: Path) -> Table:
     if "\0" in text:
         raise ValueError("it is not FITS, HDF5, Parquet, sim_telarray or text in UTF-8")
     if text[:_HEAD].lstrip().startswith("# %ECSV"):
-        return Table.read(text.split("\n"), format="ascii.ecsv")
+        return _read_ecsv(text.split("\n"))
     return _read_delimited(text)
 
 
+def _read_ecsv(lines: list[str]) -> Table:
+    """astropy writes a first cell such as ``#1`` bare, and would read its row as a comment."""
+    names_at = next(
+        (i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "#")), len(lines)
+    )
+    labelled = [i for i in range(names_at, len(lines)) if lines[i].startswith("#")]
+    if labelled:
+        yaml = [line.strip()[2:] for line in lines[:names_at] if line.strip()]
+        header = get_header_from_yaml(yaml[1:])
+        delimiter, columns = header.get("delimiter", " "), header["datatype"]
+        for index in labelled if columns[0]["datatype"] == "string" else []:
+            cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=True))
+            if len(cells) == len(columns):
+                lines[index] = _with_first_quoted(lines[index], cells[0])
+    return Table.read(lines, format="ascii.ecsv")
+
+
+def _with_first_quoted(line: str, first_cell: str) -> str:
+    return f'"{first_cell}"{line.removeprefix(first_cell)}'
+
+
 def _is_comment(line: str) -> bool:
-    return line.startswith("#") and not line.startswith(_EXCEL_ERRORS)
+    return line.startswith("#") and not line.startswith(SPREADSHEET_ERRORS)
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -59,35 +84,59 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
     uncommented = ("" if _is_comment(line) else line for line in lines)
     if separator == " ":
         uncommented = (line.strip() for line in uncommented)
+    else:  # a line break within quotes becomes a space
+        uncommented = (f"{line} " for line in uncommented)
     reader = csv.reader(uncommented, delimiter=separator, skipinitialspace=True)
     for cells in reader:
         if "".join(cells).strip():
             yield reader.line_num, cells
 
 
+def _has_number(cells: list[str]) -> bool:
+    return any(NUMBER.fullmatch(cell.strip()) for cell in cells)
+
+
+def _usual_length(rows: list[list[str]]) -> int:
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda n: (counts[n], n))
+
+
+def _share_of_numbers(rows: list[list[str]]) -> float:
+    return float(np.mean([bool(NUMBER.fullmatch(cell.strip())) for row in rows for cell in row]))
+
+
 def _separator(lines: list[str], candidates: str) -> tuple[str, int]:
-    """The first separator that gives most rows the same number of cells, and that number."""
-    for separator in candidates:
-        counts = Counter(len(cells) for _, cells in islice(_records(lines, separator), 200))
-        if not counts:
-            raise ValueError("it is empty")
-        n_cells = max(counts, key=lambda n: (counts[n], n))
-        if n_cells > 1:
-            return separator, n_cells
-    return ",", 1
+    """The first separator that gives most rows the same number of cells, and that number.
+
+    It yields to one that splits every row alike and gives more numbers, as a space does in
+    ``1,5 2,5``.
+    """
+    rows = {s: [cells for _, cells in islice(_records(lines, s), _SURVEY_ROWS)] for s in candidates}
+    if not all(rows.values()):
+        raise ValueError("it is empty, apart from any lines that start with '#'")
+    splitting = [s for s in candidates if _usual_length(rows[s]) > 1]
+    if not splitting:
+        return ",", 1
+    best = splitting[0]
+    even = [s for s in splitting if len(set(map(len, rows[s]))) == 1]
+    if best not in even:
+        best = max([best, *even], key=lambda s: _share_of_numbers(rows[s]))
+    return best, _usual_length(rows[best])
 
 
 def _header(lines: list[str], separator: str, n_cells: int) -> tuple[list[str], int]:
     """The column names, and the number of lines before the data. Titles are passed over."""
     names, skip, most = [f"col{index + 1}" for index in range(n_cells)], 0, 0
-    for number, cells in islice(_records(lines, separator), 200):
+    for number, cells in islice(_records(lines, separator), _SURVEY_ROWS):
         filled = [cell.strip() for cell in cells if cell.strip()]
-        n_numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
-        if n_numbers and len(cells) == n_cells and (most > n_cells / 2 or 2 * n_numbers > n_cells):
+        n_numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
+        is_row = len(cells) == n_cells and (most > n_cells / 2 or 2 * n_numbers > n_cells)
+        if (n_numbers and is_row) or n_numbers == len(filled) > 1:
             if most == 0 and number > 1:  # numpy.savetxt writes the header as a comment
                 comment = lines[number - 2].lstrip("# ")
                 cells = next(_records([comment], separator), (0, []))[1]
-                names = [cell.strip() for cell in cells] if len(cells) == n_cells else names
+                if len(cells) == n_cells and not _has_number(cells):
+                    names = [cell.strip() for cell in cells]
             return names, skip or number - 1
         if not n_numbers and len(filled) > most and abs(len(cells) - n_cells) <= 1:
             names, skip, most = [cell.strip() for cell in cells], number, len(filled)
@@ -103,10 +152,56 @@ def _units_row(lines: list[str], separator: str, skip: int) -> tuple[dict[int, u
     for index, (cell, below) in enumerate(zip(rows[0][1], rows[1][1], strict=False)):
         if (word := cell.strip(" []()")) not in ("", "-"):
             units[index] = u.Unit(word, parse_strict="silent")
-            unknown = isinstance(units[index], u.UnrecognizedUnit) or word in _MISSING
-            if unknown or _NUMBER.fullmatch(word) or not _NUMBER.fullmatch(below.strip()):
+            unknown = isinstance(units[index], u.UnrecognizedUnit) or word in MISSING
+            if unknown or NUMBER.fullmatch(word) or not NUMBER.fullmatch(below.strip()):
                 return {}, skip
     return units, rows[0][0]
+
+
+def _with_labels_quoted(text: str, separator: str) -> str:
+    """``text`` with quotes around a first cell such as ``#1``, whose row is no comment.
+
+    A line that looks like a row is one that was commented out if the first column holds numbers.
+    """
+    if not text.startswith("#") and "\n#" not in text:
+        return text
+    lines = text.split("\n")
+    rows = [cells for _, cells in islice(_records(lines, separator), _SURVEY_ROWS)]
+    n_cells = _usual_length(rows) if rows else 0
+    firsts = [cells[0].strip() for cells in rows if len(cells) == n_cells and _has_number(cells)]
+    if n_cells < 2 or (firsts and all(NUMBER.fullmatch(c) or c in MISSING for c in firsts)):
+        return text
+    names, skip = _header(lines, separator, n_cells)
+    for index in range(skip if names[0] != "col1" else 0, len(lines)):
+        if not (_is_comment(lines[index]) and re.match(r"#\S", lines[index])):
+            continue
+        cells = next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True))
+        if len(cells) < n_cells or "".join(cells[n_cells:]).strip():
+            continue
+        if cells[0][1:].strip().isdecimal():
+            lines[index] = _with_first_quoted(lines[index], cells[0])
+        elif _has_number(cells):
+            raise ValueError(
+                f"line {index + 1}, which starts with {cells[0]!r}, may be a row or a comment. Put "
+                "quotes around that cell, or a space after the '#' of a comment."
+            )
+    return "\n".join(lines)
+
+
+def _check_quotes(text: str, separator: str, n_cells: int) -> None:
+    """A quote that is never closed would make one cell of the rows below it."""
+    lines = ["" if _is_comment(line) else line for line in text.split("\n")]
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    start = 1
+    with suppress(csv.Error):  # a cell beyond the size limit of the csv module
+        for cells in reader:
+            below = [cell.partition("\n")[2] for cell in cells]
+            if separator != " " and any(c.count(separator) >= n_cells - 1 > 0 for c in below):
+                break
+            start = reader.line_num + 1
+        else:
+            return
+    raise ValueError(f"a quote in line {start} is not closed before the next row")
 
 
 def _tidied(text: str, separator: str, n_cells: int, skip: int) -> str:
@@ -142,50 +237,6 @@ def _cells(text: str, separator: str, n_cells: int, skip: int) -> list[pa.Chunke
     return _split(_tidied(text, separator, n_cells, skip), "\x1f", n_cells)
 
 
-def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    for kind in (pa.int64(), pa.uint64(), pa.float64(), pa.bool_()):
-        with suppress(pa.ArrowInvalid):
-            cells[:100].cast(kind)  # a cast that fails takes long
-            return cells.cast(kind)
-    return None
-
-
-def _typed(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """The cells as numbers if they all are, with a decimal point or a decimal comma."""
-    given = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
-    if given.null_count == len(given):
-        return given.cast(pa.float64())
-    if (typed := _cast(given)) is not None:
-        return typed
-    given = pc.replace_substring(given, "\N{MINUS SIGN}", "-")
-    if (typed := _cast(pc.replace_substring(given, ",", "."))) is None:
-        if re.fullmatch(r"(?i)(grand )?(total|sum|mean|average):?", cells[-1].as_py()):
-            raise ValueError(f"its last row is a {cells[-1].as_py()!r}, not an event. Remove it.")
-        return cells
-    commas = given.filter(pc.match_substring(given, ","))
-    if len(commas) and (
-        pc.any(pc.match_substring(given, ".")).as_py()
-        or pc.all(pc.match_substring_regex(commas, r"^[-+]?[1-9]\d{0,2},\d{3}$")).as_py()
-    ):
-        raise ValueError(
-            f"the comma in {commas[0].as_py()!r}, column {name!r}, may mark decimals or thousands. "
-            "Write the numbers with a decimal point and no other mark."
-        )
-    return typed
-
-
-def _column(cells: pa.ChunkedArray, unit: u.UnitBase | None) -> Column:
-    if pa.types.is_string(cells.type):
-        return Column(cells.to_numpy().astype(str), unit=unit, copy=False)
-    data = np.array(cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy())
-    if not cells.null_count:
-        return Column(data, unit=unit, copy=False)
-    mask = cells.is_null().to_numpy()
-    return MaskedColumn(
-        np.where(mask, np.nan, data) if data.dtype == float else data, mask=mask, unit=unit
-    )
-
-
 def _split_unit(name: str) -> tuple[str, u.UnitBase | None]:
     """``energy [TeV]`` as a name and a unit."""
     match = _UNIT.fullmatch(name)
@@ -197,18 +248,33 @@ def _split_unit(name: str) -> tuple[str, u.UnitBase | None]:
 
 
 def _read_delimited(text: str) -> Table:
+    if hint := re.match(r"sep=(.)(?=\n)", text):  # Excel's
+        text = text[hint.end() :]
+    separator, n_cells = _separator(text[:_HEAD].split("\n"), hint[1] if hint else _SEPARATORS)
+    if '"' in text:
+        _check_quotes(text, separator, n_cells)
+    text = _with_labels_quoted(text, separator)
     head = text[:_HEAD].split("\n")
-    if hint := re.fullmatch(r"sep=(.)", head[0]):  # Excel's
-        head[0] = ""
-    separator, n_cells = _separator(head, hint[1] if hint else _SEPARATORS)
     headings, skip = _header(head, separator, n_cells)
     units, skip = _units_row(head, separator, skip)
     while len(headings) > 1 and not headings[-1]:
         headings.pop()
-    columns = {}
+    texts, column_units = {}, {}
     for index, cells in enumerate(_cells(text, separator, len(headings), skip)):
         name, unit = _split_unit(headings[index] or f"index{index or ''}")
-        if name in columns:
+        if name in texts:
             raise ValueError(f"two columns are named {name!r}")
-        columns[name] = _column(_typed(cells, name), unit or units.get(index))
-    return Table(columns, copy=False)
+        texts[name], own = split_unit_of_cells(cells)
+        column_units[name] = unit or units.get(index) or own
+        if own is not None and own != column_units[name]:
+            raise ValueError(f"the column {name!r} is in {column_units[name]}, its cells in {own}")
+
+    def line_of(row: int) -> int:
+        numbers = (number for number, _ in _records(text.split("\n"), separator) if number > skip)
+        return next(islice(numbers, row, None))
+
+    row = pc.index(list(texts.values())[-1], headings[-1]).as_py()
+    if row >= 0 and [cells[row].as_py() for cells in texts.values()] == headings:
+        raise ValueError(f"line {line_of(row)} repeats the header. Remove it.")
+    typed = typed_cells(texts, separator, line_of)
+    return Table({name: as_column(typed[name], column_units[name]) for name in typed}, copy=False)
