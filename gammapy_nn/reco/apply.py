@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 from astropy.table import Table
 
-from ..utils.files import PathLike, atomic_path, check_outputs, check_writable, existing_file
+from ..utils.files import PathLike, atomic_path, check_outputs
 from .columns import PREDICTIONS, with_columns
 from .io import Chunk, EventFile
+from .io.multiplicity import recount
 from .io.provenance import Identity
 from .io.writers import Predicted, write_dl2, write_fits
 from .model import Model, read_model
+from .splits import check_one_row_each, event_keys, repeated_event_error, repeated_rows
 
 Models = Model | PathLike | Sequence[Model | PathLike]
 #: Models in the order in which they run.
@@ -35,6 +37,7 @@ def _loaded(models: Models) -> Chain:
 
 
 def _run(models: Chain, events: Table, predict: Callable[[Model, Table], Table]) -> Predicted:
+    check_one_row_each(events)
     seen = np.zeros(len(events), dtype=bool)
     if "in_training" in events.colnames:
         seen |= np.asarray(events["in_training"], dtype=bool)
@@ -46,6 +49,8 @@ def _run(models: Chain, events: Table, predict: Callable[[Model, Table], Table])
         record = identity.keywords(events, predictions.colnames)
         events = with_columns(events, predictions)
         events.meta.update(record)
+        if "energy_is_valid" in predictions.colnames:
+            recount(events)
     events["in_training"] = seen
     return events, [*names, "in_training"]
 
@@ -75,16 +80,6 @@ def _predict_chunk(models: Chain, chunk: Chunk) -> Predicted:
         return _run(models, chunk.events, lambda m, e: m.predict_chunk(replace(chunk, events=e)))
     except ValueError as error:
         raise ValueError(f"{chunk.file.path}: {error}") from error
-
-
-def check_output(path: PathLike, inputs: Sequence[PathLike], overwrite: bool) -> Path:
-    """The expanded ``path``, if it may be written and is none of ``inputs``."""
-    path = check_writable(path, overwrite=True)
-    if path.exists() and any(path.samefile(existing_file(other)) for other in inputs):
-        raise ValueError(
-            f"{path} is an input, and inputs are never changed. Choose another output."
-        )
-    return check_writable(path, overwrite)
 
 
 def apply_to_file(
@@ -129,13 +124,18 @@ def apply_to_file(
     counts: Counter[str] = Counter()
 
     def predicted(file: EventFile) -> Iterator[Predicted]:
+        keys = []
         for chunk in file.chunks(size):
             events, names = _predict_chunk(loaded, chunk)
             counts["events"] += len(events)
             for flag in (*PREDICTIONS, "in_training"):
                 if flag in names:
                     counts[flag] += int(np.sum(events[flag]))
+            keys.append(event_keys(chunk.events))
             yield events, names
+        if len(rows := repeated_rows(np.concatenate(keys))):  # in different chunks
+            error = repeated_event_error(file.read(rows[0], rows[0] + 1))
+            raise ValueError(f"{file.path}: {error}")
 
     with EventFile(path, columns, units, key) as file:
         if write is write_dl2 and file.loader is None:

@@ -6,9 +6,13 @@ import astropy.units as u
 import numpy as np
 import pandas as pd
 from astropy.table import Table
+from astropy.time import Time
 
 from ..utils.seeds import RandomState, make_rng
-from .columns import require, unit_of, values
+from .columns import find_column, require, unit_of, values
+
+#: What tells simulated events apart if they share their ids.
+EVENT_TRUTH = ("true_energy", "true_alt", "true_az", "true_core_x", "true_core_y")
 
 
 def has_ids(events: Table) -> bool:
@@ -37,6 +41,56 @@ def hash_columns(*columns: np.ndarray) -> np.ndarray:
     return mixed
 
 
+def telescope_id_columns(events: Table) -> list[str]:
+    """The columns that name one telescope for each row, as a table of images has."""
+    names = [find_column(events, name) for name in ("tel_id", "telescope_id")]
+    return [name for name in names if name in events.colnames and events[name].ndim == 1]
+
+
+def event_keys(events: Table) -> np.ndarray:
+    """A 64-bit number for each row, shared by the rows of one event. 0 where that is unknown.
+
+    Ids alone do not settle it: simulations share theirs, HAWC's ``event_id`` wraps around, and a
+    table may hold several runs without an ``obs_id``. So the truth and the time count too.
+    """
+    require(events, [])
+    if "event_id" not in events.colnames:
+        return np.zeros(len(events), dtype=np.uint64)
+    by_telescope = bool(telescope_id_columns(events))
+    names = ["obs_id", *EVENT_TRUTH]
+    if not by_telescope:  # each telescope has its own clock
+        names.append(find_column(events, "time"))
+    columns = [events[name] for name in names if name in events.colnames and events[name].ndim == 1]
+    if not columns and not by_telescope:
+        return np.zeros(len(events), dtype=np.uint64)
+    plain = [part for c in columns for part in ((c.jd1, c.jd2) if isinstance(c, Time) else (c,))]
+    ids = events["event_id"]
+    unknown = np.ma.getmaskarray(ids) | pd.isna(np.asarray(ids))
+    return np.where(unknown, np.uint64(0), hash_columns(ids, *plain))
+
+
+def repeated_rows(keys: np.ndarray) -> np.ndarray:
+    """The rows whose `event_keys` repeat an earlier row's."""
+    rows = np.flatnonzero(keys)
+    return rows[pd.Index(keys[rows]).duplicated()]
+
+
+def repeated_event_error(repeat: Table) -> ValueError:
+    """The error for the first row of ``repeat``, whose event stands in an earlier row too."""
+    ids = [f"{name} {repeat[name][0]}" for name in ("obs_id", "event_id") if name in repeat.columns]
+    return ValueError(
+        f"The event with {' and '.join(ids)} has several rows, and would count once for each. "
+        "For a table with a row for each telescope, make one for each event with "
+        "telescope_columns. Otherwise remove the repeats, or give each run its own obs_id."
+    )
+
+
+def check_one_row_each(events: Table) -> None:
+    """Refuse a table in which an event has several rows, such as one for each telescope."""
+    if len(rows := repeated_rows(event_keys(events))):
+        raise repeated_event_error(events[rows[:1]])
+
+
 def _truth(events: Table, name: str, unit: u.UnitBase) -> np.ndarray:
     if name not in events.colnames:
         return np.full(len(events), np.nan)
@@ -54,8 +108,10 @@ def shower_ids(events: Table) -> np.ndarray:
     3. Events with the same ``true_energy`` and ``true_h_first_int`` are one shower.
     4. Events with the same ``obs_id`` and ``true_energy`` are one shower.
     5. Each event is a shower, as in real data.
+
+    A table in which an event has several rows is refused.
     """
-    require(events, [])
+    check_one_row_each(events)
     if not has_ids(events):
         return hash_columns(np.arange(len(events)))
     run = events["obs_id"] if "obs_id" in events.colnames else np.zeros(len(events), dtype=int)

@@ -113,6 +113,19 @@ def test_a_spreadsheet_with_words_and_gaps(folder, toy_model, suffix):
     assert_allclose(found["reco_energy"], [1, np.nan, 1.25], rtol=0.3)
 
 
+@pytest.mark.parametrize("chunk_size", [4, 100])
+def test_a_row_for_each_telescope_is_refused(folder, toy_model, toy_gammas, chunk_size):
+    """The rows of one event lie in different chunks, or in one."""
+    images = toy_gammas(4, seed=1)[[0, 1, 2, 3, 2]]
+    images["tel_id"] = [1, 1, 1, 1, 2]
+    images.write("images.fits")
+    result = apply("images.fits", "-o", "out.fits", f"--chunk-size={chunk_size}")
+    assert "images.fits: The event with obs_id 2 and event_id 2 has several rows" in result.output
+    assert not (folder / "out.fits").exists()
+    with pytest.raises(ValueError, match="has several rows"):
+        apply_models(toy_model, images)
+
+
 def test_no_events(folder, toy_gammas):
     toy_gammas(5)[:0].write("empty.fits")
     assert apply("empty.fits", "-o", "out.fits").exit_code == 0

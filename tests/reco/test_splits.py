@@ -1,12 +1,19 @@
 import astropy.units as u
 import numpy as np
 import pytest
-from astropy.table import Table
+from astropy.table import MaskedColumn, Table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gammapy_nn.reco import cross_validate, read_events, shower_folds, shower_ids, split_events
+from gammapy_nn.reco import (
+    RFEnergyEstimator,
+    cross_validate,
+    read_events,
+    shower_folds,
+    shower_ids,
+    split_events,
+)
 
 
 def n_showers(**columns):
@@ -41,6 +48,32 @@ def test_folds_keep_showers_whole_in_any_order(toy_gammas, seed, n_folds):
     assert np.all(folds.reshape(-1, 3) == folds[::3, None])
     assert np.ptp(np.bincount(folds)) <= 3
     assert_array_equal(shower_folds(events[::-1], n_folds, seed), folds[::-1])
+
+
+@pytest.mark.parametrize("left_out", [[], ["tel_id"], ["true_energy"], ["obs_id", "true_energy"]])
+def test_a_row_for_each_telescope_is_refused(toy_gammas, left_out):
+    images = toy_gammas(300)[np.repeat(np.arange(300), 2)]
+    images["tel_id"] = np.tile([1, 2], 300)
+    images.remove_columns(left_out)
+    for function in (shower_ids, shower_folds, split_events):
+        with pytest.raises(ValueError, match="event_id 0 has several rows.*telescope_columns"):
+            function(images)
+
+
+def test_training_refuses_a_row_for_each_telescope(toy_gammas):
+    images = toy_gammas(300)[np.repeat(np.arange(300), 2)]
+    with pytest.raises(ValueError, match="has several rows"):
+        RFEnergyEstimator(["size", "impact"], n_trees=2).fit(images)
+
+
+def test_events_that_only_share_their_ids():
+    ids = {"obs_id": [1, 1], "event_id": [7, 7]}
+    assert n_showers(**ids, true_energy=[1.0, 2.0] * u.TeV) == 2
+    assert n_showers(**ids, true_energy=[1.0, 1.0] * u.TeV, true_core_x=[5, 90] * u.m) == 1
+    assert len(shower_ids(Table(ids | {"TIME": [0.5, 900.5]}))) == 2
+    assert len(shower_ids(Table({"event_id": [7, 7]}))) == 2
+    unknown = MaskedColumn([0, 0], mask=True)
+    assert len(shower_ids(Table({"obs_id": [1, 1], "event_id": unknown}))) == 2
 
 
 def test_split(toy_gammas):

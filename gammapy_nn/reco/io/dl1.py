@@ -19,13 +19,13 @@ from ctapipe.io import TableLoader, read_table
 
 from ..columns import KINDS
 from ..splits import hash_columns
-from .dl2_names import DL2_GROUPS, OUR_GROUP, SUBARRAY_DL2
+from .dl2_names import DL2_GROUPS, OUR_GROUP, SUBARRAY_DL2, TRIGGER, DL2Group
+from .multiplicity import STORED_FIELD, multiplicity
 from .pointing import Pointing
-from .provenance import reconstructor_name
+from .provenance import UNRECORDED, reconstructor_name
 from .run_info import RunInfo
 from .telescopes import event_index
 
-TRIGGER = "/dl1/event/subarray/trigger"
 PARAMETERS = "/dl1/event/telescope/parameters"
 _IMAGES = "/dl1/event/telescope/images"
 _IDS = ("obs_id", "event_id", "tel_id")
@@ -84,7 +84,7 @@ class CtapipeSource:
         self._tel_ids = sorted(int(tel_id) for tel_id in subarray.tel_ids)
         if PARAMETERS in self._h5:
             self._tel_ids = [t for t in self._tel_ids if f"{PARAMETERS}/tel_{t:03d}" in self._h5]
-        self._pointing = Pointing(self._h5, self._tel_ids, self.info.observations)
+        self._pointing = Pointing(self._h5, subarray, self._tel_ids, self.info)
         self._events_of_rows = self._match_rows(
             "/simulation/event/subarray", SUBARRAY_DL2, OUR_GROUP, PARAMETERS
         )
@@ -143,10 +143,13 @@ class CtapipeSource:
         columns |= self._pointing.columns(trigger)
         if PARAMETERS in self._h5:
             columns |= self._telescope_columns(start, stop)
-            columns["multiplicity"] = (np.asarray(columns["tel_hillas_intensity"]) > 0).sum(axis=1)
-        elif "tels_with_trigger" in columns:
-            columns["multiplicity"] = np.asarray(columns["tels_with_trigger"]).sum(axis=1)
-        return Table(columns, meta=self._model_keywords(), copy=False)
+        models = self._model_keywords()
+        energies = [node.name for node in self._dl2_tables(DL2_GROUPS[0])]
+        if (count := multiplicity(columns, energies, UNRECORDED in models.values())) is not None:
+            columns["multiplicity"] = count
+        for group in DL2_GROUPS:
+            columns.pop(f"{group.prefix}_{STORED_FIELD}", None)
+        return Table(columns, meta=models, copy=False)
 
     def images(self, start: int, stop: int) -> list[tuple[int, np.ndarray, Table]]:
         """See `EventFile.images`."""
@@ -163,12 +166,15 @@ class CtapipeSource:
                 found.append((int(tel_id), rows, table))
         return found
 
+    def _dl2_tables(self, group: DL2Group) -> list[tables.Table]:
+        folders = tuple(f"{SUBARRAY_DL2}/{name}/" for name in group.folders)
+        return [self._h5.get_node(at) for at in self._events_of_rows if at.startswith(folders)]
+
     def _standard_results(self) -> dict[str, tables.Table]:
         """The DL2 table of each kind, by its flag, if the file has ours or just one."""
         results = {}
         for group in DL2_GROUPS:
-            folders = tuple(f"{SUBARRAY_DL2}/{name}/" for name in group.folders)
-            nodes = [self._h5.get_node(p) for p in self._events_of_rows if p.startswith(folders)]
+            nodes = self._dl2_tables(group)
             nodes = [node for node in nodes if node.name == group.prefix] or nodes
             if len(nodes) == 1:
                 results[group.flag] = nodes[0]
@@ -206,6 +212,8 @@ class CtapipeSource:
                 if name not in wide:
                     wide[name], units[name] = np.full(shape[::-1], np.nan, "f4"), column.unit
                 same = column.unit == units[name]
+                if not same and (column.unit is None or units[name] is None):
+                    raise ValueError(f"only some telescopes have a unit on {name!r}")
                 with np.errstate(over="ignore"):
                     wide[name][slot, rows] = column.data if same else column.to(units[name]).value
         columns = {f"tel_{k}": Column(v.T, unit=units[k], copy=False) for k, v in wide.items()}
@@ -227,6 +235,13 @@ def _to_telescope_frame(table: Table, focal_length: u.Quantity) -> None:
             table.rename_column(name, name.removeprefix("camera_frame_"))
     if "hillas_x" not in table.colnames or "hillas_fov_lon" in table.colnames:
         return
+    names = [f"hillas_{name}" for name in ("x", "y", "length", "width", "psi", "phi")]
+    if bare := [name for name in names if name in table.colnames and table[name].unit is None]:
+        raise ValueError(
+            f"its image parameters lie on the camera's plane, and there is no unit on "
+            f"{', '.join(bare)}, as after lstchain_convert_dl2. Write the units into the file, or "
+            "read one of its tables with 'key'."
+        )
     table.rename_columns(["hillas_x", "hillas_y"], ["hillas_fov_lat", "hillas_fov_lon"])
     scale = (u.rad / focal_length).to(u.deg / u.m)
     for name in table.colnames:

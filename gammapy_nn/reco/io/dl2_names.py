@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+TRIGGER = "/dl1/event/subarray/trigger"
 SUBARRAY_DL2 = "/dl2/event/subarray"
 OUR_GROUP = "/gammapy_nn"
 #: Our own table in a DL2 file: ``in_training``, and the results for which ctapipe has no field.

@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,9 @@ from ...utils.files import PathLike, existing_file, expand
 from ..columns import PREDICTIONS, find_column, require, unit_of, values
 from ..features import ZENITH_COLUMNS
 from .dl2_names import check_version
-from .flat import FitsSource, Hdf5Source, ParquetSource, TextSource
+from .flat import FitsSource, ParquetSource, TextSource
+from .hdf5 import Hdf5Source
+from .overlap import check_no_overlap
 from .provenance import check_same_models, follow_renaming, model_record, record_keywords
 from .run_info import THROWN, RunInfo
 
@@ -43,6 +46,18 @@ class _Source(Protocol):
     def read(self, start: int, stop: int) -> Table: ...
 
 
+def _check_split_by_telescope(h5: h5py.File) -> None:
+    """lstchain writes ctapipe's trigger table, but keeps its events in a table of its own."""
+    for group in ("dl2/event/telescope/parameters", "dl1/event/telescope/parameters"):
+        for name in h5.get(group, ()):
+            if not re.fullmatch(r"tel_\d+|_i_.*|.*\.__table_column_meta__", name):
+                raise ValueError(
+                    f"its parameters are in {group}/{name}, as lstchain stores them, and not in "
+                    "ctapipe's table for each telescope. Read that table with 'key', and give "
+                    "its columns our names and units with 'columns' and 'units'."
+                )
+
+
 def _open_source(path: Path, key: str | None, stack: ExitStack) -> _Source:
     """The reader for the file's content, whatever its name."""
     stream: io.BufferedIOBase = stack.enter_context(path.open("rb"))
@@ -59,6 +74,8 @@ def _open_source(path: Path, key: str | None, stack: ExitStack) -> _Source:
         with h5py.File(path, "r") as h5:
             by_ctapipe = "dl1/event/subarray/trigger" in h5
             check_version(h5["gammapy_nn"].attrs["version"] if "gammapy_nn" in h5 else 0)
+            if by_ctapipe and key is None:
+                _check_split_by_telescope(h5)
         if key is not None or not by_ctapipe:
             return Hdf5Source(path, key, stack)
     elif not magic.startswith((_EVENTIO, _ZSTD)):
@@ -277,8 +294,11 @@ def _stack(parts: dict[Path, Table]) -> Table:
             raise ValueError(f"{path} does not match {first_path}. {error}") from error
         if any(table.meta.get(key) != first.meta.get(key) for key in THROWN):
             first.meta = {key: value for key, value in first.meta.items() if key not in THROWN}
-        table.meta.clear()
-    return vstack(list(parts.values()), join_type="exact", metadata_conflicts="silent")
+    bare = [Table(dict(table.columns), copy=False) for table in parts.values()]
+    events = vstack(bare, join_type="exact", metadata_conflicts="silent")
+    check_no_overlap(events, parts)
+    events.meta = first.meta
+    return events
 
 
 def read_events(
@@ -288,6 +308,8 @@ def read_events(
     key: str | None = None,
 ) -> Table:
     """Read files into one table with a row for each event, in the order given.
+
+    Files that share an event, or whose predictions come from different models, are refused.
 
     Parameters
     ----------

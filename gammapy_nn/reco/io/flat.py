@@ -10,21 +10,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import astropy.units as u
-import h5py
 import numpy as np
 from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
 
 from ...utils.config import suggest
-from ..columns import KINDS
 from .dl2_names import check_version
 from .run_info import EXTENSIONS, RunInfo
 from .text import read_text_table
 
-_ASTROPY_META = ".__table_column_meta__"
 
-
-def _choose(names: list[str], key: str | None) -> str:
+def choose_table(names: list[str], key: str | None) -> str:
     """The table that ``key`` names; without one, the only table or the one called ``events``."""
     by_case = {name.strip("/").lower(): name for name in names}
     if key is not None:
@@ -79,7 +75,7 @@ class FitsSource:
             if isinstance(hdu, fits.BinTableHDU | fits.TableHDU)
             and (key is not None or hdu.name not in EXTENSIONS.values())
         }
-        self._hdu = hdus[found[_choose(list(found), key)]]
+        self._hdu = hdus[found[choose_table(list(found), key)]]
         check_version(self._hdu.header.get("NNFORMAT", 0))
         self.info = RunInfo.from_hdus(hdus, self._hdu.header)
         self.row_bytes = self._hdu.header["NAXIS1"]
@@ -112,73 +108,6 @@ class FitsSource:
             unit_parse_strict="silent",
             astropy_native=has_times,
         )
-
-
-class Hdf5Source:
-    """A compound dataset, or a group with a dataset for each column."""
-
-    def __init__(self, path: Path, key: str | None, stack: ExitStack) -> None:
-        self._h5 = stack.enter_context(h5py.File(path, "r"))
-        names: set[str] = set()
-
-        def note(name: str, node: h5py.HLObject) -> None:
-            hidden = name.endswith(_ASTROPY_META) or "/_i_" in node.name
-            if isinstance(node, h5py.Dataset) and node.shape and not hidden:
-                names.add(node.name if node.dtype.names else node.parent.name)
-
-        self._h5.visititems(note)
-        self._node = self._h5[_choose(sorted(names), key)]
-        if "pandas_type" in self._node.attrs or "pandas_type" in self._node.parent.attrs:
-            raise ValueError("it is in pandas' own layout. Save the frame with to_parquet instead.")
-        self._columns = {"": self._node}
-        if isinstance(self._node, h5py.Group):
-            self._columns = {k: v for k, v in self._node.items() if getattr(v, "shape", None)}
-        lengths = {name: len(column) for name, column in self._columns.items()}
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"the columns of {self._node.name} differ in length: {lengths}")
-        self._length = max(lengths.values())
-        self._widths = {
-            name: max(map(len, column[:]), default=1)
-            for name, column in self._columns.items()
-            if column.dtype == object and h5py.check_string_dtype(column.dtype)
-        }
-        self.row_bytes = sum(c.nbytes for c in self._columns.values()) // max(self._length, 1)
-        self.info = RunInfo()
-
-    def __len__(self) -> int:
-        return self._length
-
-    def read(self, start: int, stop: int) -> Table:
-        """The rows ``start`` to ``stop``."""
-        if isinstance(self._node, h5py.Dataset):
-            return self._read_compound(start, stop)
-        table = Table()
-        for name, column in self._columns.items():
-            dtype = f"S{self._widths[name]}" if name in self._widths else None
-            unit = _attribute(column, "unit") or _attribute(column, "units")
-            table[name] = Column(column[start:stop], dtype=dtype, unit=unit or None, copy=False)
-        return table
-
-    def _read_compound(self, start: int, stop: int) -> Table:
-        rows = self._node[start:stop]
-        if self._node.name + _ASTROPY_META in self._h5:
-            with h5py.File(io.BytesIO(), "w") as part:
-                part["events"] = rows
-                part["events" + _ASTROPY_META] = self._h5[self._node.name + _ASTROPY_META][:]
-                return Table.read(part, path="events", format="hdf5")
-        table = Table(rows, copy=False)
-        for index, name in enumerate(table.colnames):  # as ctapipe's table writer stores units
-            unit = _attribute(self._node, f"CTAFIELD_{index}_UNIT")
-            table[name].unit = unit or _attribute(self._node, f"{name}_UNIT") or None
-        for kind in KINDS:
-            if model := _attribute(self._node, kind.keyword):
-                table.meta[kind.keyword] = model
-        return table
-
-
-def _attribute(node: h5py.HLObject, name: str) -> str:
-    value = node.attrs.get(name)
-    return value.decode() if isinstance(value, bytes) else value if isinstance(value, str) else ""
 
 
 class ParquetSource:

@@ -161,7 +161,7 @@ def check_same_models(sources: Mapping[Any, Table | Mapping[str, str]]) -> dict[
         for source, given in sources.items()
     }
     shared: dict[str, str] = {}
-    named_by = {}
+    named_by: dict[str, Any] = {}
     for source, record in records.items():
         for kind, name in record.items():
             if kind in shared and not _agree(shared[kind], name):

@@ -16,6 +16,7 @@ from astropy.time import Time
 from ..columns import KINDS, values
 from .dl2_names import DL2_GROUPS, DL2_VERSION, TRAINING_TABLE, DL2Group
 from .files import EventFile
+from .multiplicity import STORED_FIELD, listed, with_image
 from .run_info import EXTENSIONS
 
 FITS_BLOCK = 2880
@@ -98,12 +99,14 @@ def write_fits(path: Path, file: EventFile, chunks: Iterable[Predicted], models:
 
 
 def _telescope_mask(events: Table, file: EventFile) -> np.ndarray:
-    """Which of the subarray's telescopes have an image of each event."""
-    if "tel_hillas_intensity" not in events.colnames or len(events) == 0:
-        return np.asarray(events["tels_with_trigger"])
+    """Which of the subarray's telescopes have an image of each event, as far as the file tells."""
     mask = np.zeros((len(events), len(file.subarray.tel)), dtype=bool)
-    places = file.subarray.tel_ids_to_indices(np.asarray(events["tel_id"][0]))
-    mask[:, places] = np.asarray(events["tel_hillas_intensity"]) > 0
+    images = with_image(events.columns)
+    if images is None:
+        earlier = listed(events.columns, [n.removesuffix("_telescopes") for n in events.colnames])
+        return mask if earlier is None else earlier
+    if len(events):
+        mask[:, file.subarray.tel_ids_to_indices(np.asarray(events["tel_id"][0]))] = images
     return mask
 
 
@@ -124,6 +127,8 @@ def _dl2_table(events: Table, group: DL2Group, telescopes: np.ndarray) -> Table:
         column = known[name] if name in known else Column(np.full(len(events), np.nan), unit=unit)
         column.description = field.description
         table[f"{group.prefix}_{name}"] = column
+    if "multiplicity" in events.colnames:
+        table[f"{group.prefix}_{STORED_FIELD}"] = np.asarray(events["multiplicity"], dtype=np.int16)
     return table
 
 

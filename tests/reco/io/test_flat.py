@@ -106,11 +106,11 @@ def test_a_unit_in_the_file_is_not_overruled(table, tmp_path):
 def test_files_are_stacked_in_the_first_ones_units(table, tmp_path):
     other = table.copy()
     other["true_energy"] = other["true_energy"].to(u.TeV)
-    other["event_id"] = other["event_id"].astype(np.uint64)
+    other["event_id"] = (other["event_id"] + 10).astype(np.uint64)
     write(table, tmp_path / "a.fits"), write(other, tmp_path / "b.fits")
     found = read_events(tmp_path / "*.fits")
     assert_allclose(found["true_energy"], [1, 20, 300, 4, 5] * 2)
-    assert found["event_id"].tolist() == IDS * 2
+    assert found["event_id"].tolist() == IDS + [number + 10 for number in IDS]
 
 
 def test_files_that_differ_are_named(table, tmp_path):
