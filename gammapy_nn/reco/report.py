@@ -1,7 +1,9 @@
 """The folder of tables and plots that goes with a trained model."""
 
+import fnmatch
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,7 +11,7 @@ import numpy as np
 from astropy.table import Table
 from matplotlib.figure import Figure
 
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.job import Job
 
 REPORT_VERSION = 1
 SUMMARY = "summary.json"
@@ -28,25 +30,32 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not np.isfinite(value) else value
 
 
+def with_plots(*names: str) -> list[str]:
+    """The file names of the tables ``names`` and of their plots."""
+    return [f"{name}.{suffix}" for name in names for suffix in ("ecsv", "png")]
+
+
+def report_files(folder: Path, patterns: Iterable[str], others: Iterable[Path]) -> list[Path]:
+    """The files of a report that could collide with an existing file, or with one of ``others``.
+
+    ``patterns`` are the report's file names, with wildcards where only training can tell them.
+    """
+    names = {path.name for path in folder.glob("*")}
+    names |= {path.name for path in others if path.resolve().parent == folder.resolve()}
+    found = {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
+    return [folder / name for name in (*sorted(found), SUMMARY)]
+
+
 def write_report(
-    folder: PathLike,
-    tables: Mapping[str, Table] | None = None,
-    figures: Mapping[str, Figure] | None = None,
-    summary: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
+    job: Job, tables: Mapping[str, Table], figures: Mapping[str, Figure], summary: Mapping[str, Any]
 ) -> None:
-    """Write ``<name>.ecsv``, ``<name>.png`` and the summary to ``folder``. Close the figures."""
-    folder, tables, figures = expand(folder), tables or {}, figures or {}
+    """Write ``<name>.ecsv``, ``<name>.png`` and the summary for ``job``. Close the figures."""
     names = [*(f"{name}.ecsv" for name in tables), *(f"{name}.png" for name in figures)]
-    for name in (*names, SUMMARY):
-        check_writable(folder / name, overwrite)
     for name, table in tables.items():
-        with atomic_path(folder / f"{name}.ecsv", overwrite) as partial:
-            table.write(partial)
+        table.write(job.place(job.folder / f"{name}.ecsv"))
     for name, figure in figures.items():
-        with atomic_path(folder / f"{name}.png", overwrite) as partial:
-            figure.savefig(partial, dpi=120)
+        figure.savefig(job.place(job.folder / f"{name}.png"), dpi=120)
         plt.close(figure)
-    content = {"version": REPORT_VERSION, **_plain(summary or {}), "files": names}
-    with atomic_path(folder / SUMMARY, overwrite) as partial:
-        partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+    content = {"version": REPORT_VERSION, **_plain(summary), "files": names}
+    text = json.dumps(content, indent=2, default=str) + "\n"
+    job.place(job.folder / SUMMARY).write_text(text, encoding="utf-8")

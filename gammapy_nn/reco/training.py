@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,13 +14,13 @@ from matplotlib.figure import Figure
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from ..utils.config import ConfigPath, StrictModel, read_yaml, suggest, validate
-from ..utils.files import PathLike, check_writable, expand
+from ..utils.files import PathLike, check_outputs, expand
+from ..utils.job import Job
 from ..utils.seeds import RandomState
-from .apply import check_output
 from .columns import with_columns
 from .io import read_events, unique_files
 from .model import TASKS, Model
-from .report import SUMMARY, write_report
+from .report import report_files, write_report
 from .splits import shower_folds
 
 
@@ -61,6 +62,14 @@ class TrainingConfig(StrictModel):
     report: ConfigPath | None = None
     n_folds: int = Field(5, ge=2, le=100)
     random_state: int = Field(0, ge=0)
+
+    def report_patterns(self) -> list[str]:
+        """The names of the report's tables and plots. They may hold wildcards."""
+        return []
+
+    def resumed_files(self) -> list[Path]:
+        """The outputs that training continues if they exist, and so needs no leave to replace."""
+        return []
 
 
 @dataclass
@@ -144,23 +153,35 @@ def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult
     keyed = any(sample.key for sample in _samples(config))  # one file can hold several samples
     if files and not keyed:
         unique_files(files)
-    check_output(config.output, [expand(path), *files], overwrite)
+    job = _check_outputs(config, [expand(path), *files], overwrite)
+    with job or nullcontext():
+        try:
+            result = task.train(config)
+        except ValueError as error:
+            if any(str(file) in str(error) for file in files):
+                raise
+            names = ", ".join(map(str, files[:3])) + ", ..." * (len(files) > 3)
+            raise ValueError(f"Cannot train on {names}: {error}") from error
+        result.summary = {"model_file": str(config.output), **result.summary}
+        if job is not None:
+            write_report(job, result.tables, result.figures, result.summary)
+            result.summary["report"] = str(config.report)
+        # Not as a file of the job: a later report in the same folder would remove it.
+        result.model.write(config.output, overwrite)
+    return result
+
+
+def _check_outputs(config: TrainingConfig, inputs: list[Path], overwrite: bool) -> Job | None:
+    """Refuse outputs that may not be written. Return the job of the report, if there is one."""
+    outputs, resumed = [config.output], config.resumed_files()
     if config.report is not None:
         if config.report.is_file() or config.report == config.output:
             raise NotADirectoryError(
                 f"The report goes into a folder, but {config.report} is a file"
             )
-        check_writable(config.report / SUMMARY, overwrite)
-    try:
-        result = task.train(config)
-    except ValueError as error:
-        if any(str(file) in str(error) for file in files):
-            raise
-        names = ", ".join(map(str, files[:3])) + ", ..." * (len(files) > 3)
-        raise ValueError(f"Cannot train on {names}: {error}") from error
-    result.model.write(config.output, overwrite)
-    result.summary = {"model_file": str(config.output), **result.summary}
-    if config.report is not None:
-        write_report(config.report, result.tables, result.figures, result.summary, overwrite)
-        result.summary["report"] = str(config.report)
-    return result
+        outputs += report_files(config.report, config.report_patterns(), outputs + resumed)
+    check_outputs(outputs + resumed, inputs, overwrite=True)
+    if config.report is None:
+        check_outputs(outputs, inputs, overwrite)
+        return None
+    return Job(config.report, outputs, inputs, overwrite, kind="train")

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ..utils.device import resolve_device
-from ..utils.files import PathLike, atomic_path, expand
+from ..utils.files import PathLike, atomic_path, check_writable, expand
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +31,7 @@ WARM_UP = 0.05  # share of all steps over which the learning rate rises
 
 Batch = dict[str, Tensor]
 Loss = Callable[[nn.Module, Batch], Tensor]
+_Checkpoint = tuple[dict[str, str], dict[str, dict[str, Tensor]]]  # metadata, and tensors by part
 
 
 class Batches(Protocol):
@@ -347,17 +348,13 @@ class _Run:
             "job": json.dumps(job),
             "history": json.dumps(asdict(self.history)),
         }
+        if path.exists():  # it may have been replaced since the last epoch
+            _read_own_checkpoint(path, job)
         with atomic_path(path, overwrite=True) as partial:
             save_file(tensors, partial, metadata)
 
     def resume(self, path: Path, job: dict[str, str]) -> None:
-        metadata, parts = _read_checkpoint(path)
-        saved = json.loads(metadata["job"])
-        if changed := [name for name in job if saved.get(name) != job[name]]:
-            raise ValueError(
-                f"The checkpoint {path} is from another training, which differs in: "
-                f"{', '.join(changed)}. Delete it or name another file."
-            )
+        metadata, parts = _read_own_checkpoint(path, job)
         self.network.load_state_dict(parts.pop("network"))
         self.best = parts.pop("best")
         state = {int(name.removeprefix("optimizer")): x for name, x in parts.items()}
@@ -373,7 +370,24 @@ def _copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def _read_checkpoint(path: Path) -> tuple[dict[str, str], dict[str, dict[str, Tensor]]]:
+def check_checkpoint(path: PathLike | None) -> None:
+    """Refuse a ``path`` that holds anything but a checkpoint. Call it before long work."""
+    if path is not None and check_writable(path, overwrite=True).exists():
+        _read_checkpoint(expand(path))
+
+
+def _read_own_checkpoint(path: Path, job: dict[str, str]) -> _Checkpoint:
+    metadata, parts = _read_checkpoint(path)
+    saved = json.loads(metadata["job"])
+    if changed := [name for name in job if saved.get(name) != job[name]]:
+        raise ValueError(
+            f"The checkpoint {path} is from another training, which differs in: "
+            f"{', '.join(changed)}. Delete it or name another file."
+        )
+    return metadata, parts
+
+
+def _read_checkpoint(path: Path) -> _Checkpoint:
     foreign = f"{path} is not a gammapy_nn checkpoint. It is left as it is: name another file."
     parts: dict[str, dict[str, Tensor]] = {}
     try:

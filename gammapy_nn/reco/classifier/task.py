@@ -10,6 +10,7 @@ from astropy.table import Table
 from matplotlib.figure import Figure
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from ..water.names import fhit_binning
 from .binning import Binning
@@ -50,6 +51,19 @@ class Config(TrainingConfig):
             raise ValueError("baseline_features needs the key 'baseline'")
         self.bins()
         return self
+
+    @property
+    def has_scales(self) -> bool:
+        """Whether the weights can be turned into counts, without which there is no significance."""
+        return bool(self.model_fields_set & {"gamma_scale", "hadron_scale"})
+
+    def report_patterns(self) -> list[str]:
+        names = [*with_plots("evaluation", "features"), "roc.ecsv"]
+        if self.has_scales:
+            names += with_plots("significance")
+        if self.baseline is not None:
+            names += with_plots("baseline", "gain")
+        return names
 
     def bins(self) -> Binning | None:
         """``binning``, in which the edges of ``f_hit`` may be the name of HAWC's."""
@@ -138,18 +152,16 @@ def _report(
     twin = _untrained(config, config.features, config.method, config.settings)
     evaluation = _cross_validated(config, model, twin, tables, floor)
     roc, scales = evaluation.roc(), (config.gamma_scale, config.hadron_scale)
-    significance = evaluation.significance(*scales)
-    result.tables |= {
-        "evaluation": evaluation.table,
-        "roc": roc.to_table(),
-        "significance": significance,
-    }
+    result.tables |= {"evaluation": evaluation.table, "roc": roc.to_table()}
     result.figures |= {
         "evaluation": evaluation.peek(),
         "features": plot_features(model.feature_report),
-        "significance": _figure(significance, "significance"),
     }
-    result.summary |= {"auc": roc.auc, "auc_err": roc.auc_err, **significance.meta}
+    result.summary |= {"auc": roc.auc, "auc_err": roc.auc_err}
+    if config.has_scales:
+        result.tables["significance"] = significance = evaluation.significance(*scales)
+        result.figures["significance"] = _figure(significance, "significance")
+        result.summary |= significance.meta
     if baseline is not None:
         gain = evaluation.compare(baseline, *scales)
         result.tables |= {"baseline": baseline.table, "gain": gain}

@@ -7,6 +7,7 @@ from astropy.table import Table
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..columns import with_columns
+from ..report import with_plots
 from ..stereo import task as stereo
 from ..training import Sample, TrainingResult, cross_validate
 from .base import EnergyEstimator, disagreement_limit
@@ -66,6 +67,14 @@ class Config(stereo.Config):
         if self.on_events is not None and self.report is None:
             raise ValueError("on_events and off_events serve the report: add the key 'report'")
         return self
+
+    def report_patterns(self) -> list[str]:
+        names = with_plots("migration", "resolution", "purity", "spillover", "agreement")
+        if self.method != "lut":
+            names += with_plots("importances")
+        if self.on_events is not None:
+            names += [*with_plots("comparison_*"), "distribution_*.ecsv"]
+        return [*names, "quantile_ratio.png"]
 
     def make_estimator(self) -> EnergyEstimator:
         """The untrained estimator."""

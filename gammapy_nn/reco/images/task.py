@@ -9,7 +9,9 @@ from pydantic import Field, model_validator
 
 from ...utils.config import ConfigPath
 from ..energy.evaluation import EnergyEvaluation
+from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult
+from ..training_loop import check_checkpoint
 from .baselines import NETWORK, evaluate_images
 from .mismatch import compare_to_data
 from .reconstructor import ImageReconstructor
@@ -37,14 +39,33 @@ class Config(TrainingConfig, ImageSettings):
             raise ValueError("data is compared with simulated cosmic rays: add the key 'hadrons'")
         if self.checkpoint == self.output:
             raise ValueError("checkpoint and output must be different files")
+        if self.scratch and {self.output, self.checkpoint} & {self.scratch, *self.scratch.parents}:
+            raise ValueError("scratch is a folder, and cannot be the output or the checkpoint")
         for sample in (self.gammas, self.hadrons, self.data):
             if sample is not None and (sample.columns or sample.units or sample.key):
                 raise ValueError("columns, units and key are for plain tables, not camera images")
         return self
 
+    def report_patterns(self) -> list[str]:
+        names = [
+            "loss.png",
+            "evaluation.png",
+            "energy.png",
+            "rejection.ecsv",
+            "angular_resolution.ecsv",
+            "energy_resolution.ecsv",
+        ]
+        if self.data is not None:
+            names += [*with_plots("mismatch"), "mismatch_pixels.ecsv"]
+        return names
+
+    def resumed_files(self) -> list[Path]:
+        return [] if self.checkpoint is None else [self.checkpoint]
+
 
 def train(config: Config) -> TrainingResult:
     """Train and, for the report, evaluate on showers that were left out."""
+    check_checkpoint(config.checkpoint)
     gammas, hadrons = config.gammas.files, config.hadrons.files if config.hadrons else None
     options: dict[str, Any] = {"device": config.device, "scratch": config.scratch}
     options["progress"] = sys.stderr.isatty()

@@ -10,6 +10,7 @@ from ...utils.config import StrictModel
 from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
 from ..columns import event_weights, separation, values, with_columns
 from ..plotting import plot_binned
+from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .disp import DispReconstructor
 from .geometry import Site, classic_geometry
@@ -29,6 +30,9 @@ class Config(TrainingConfig):
     gammas: Sample
     site: SiteConfig | None = None
     n_jobs: int | None = Field(None, ge=1)
+
+    def report_patterns(self) -> list[str]:
+        return with_plots("angular_resolution")
 
     def make_site(self) -> Site | None:
         """The site, or None for that of the files."""

@@ -13,6 +13,7 @@ from ..boosting import ONE_SIGMA
 from ..classifier.plots import plot_bins
 from ..columns import event_weights, separation, values
 from ..io import unique_files
+from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .files import read_hits, read_pmts
 from .hits import HIT_COLUMNS
@@ -24,6 +25,9 @@ class Config(TrainingConfig):
     """Tank files of simulated gammas. The first one's PMTs stand for all."""
 
     gammas: Sample
+
+    def report_patterns(self) -> list[str]:
+        return with_plots("resolution")
 
 
 def train(config: Config) -> TrainingResult:
