@@ -1,9 +1,8 @@
 """The inputs of a model: names, units and training ranges, and the matrix made from them."""
 
 import logging
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import astropy.units as u
@@ -11,15 +10,14 @@ import numpy as np
 import pandas as pd
 from astropy.table import Table
 
-from .columns import PREDICTIONS, find_column, require, unit_of, values
+from .columns import find_column, require, unit_of, values
+from .names import is_measurement
+from .ranges import Limits, limits_from_range, limits_of, within_limits
 
 log = logging.getLogger(__name__)
 
 ZENITH_COLUMNS = ("zenith", "pointing_zenith", "pointing_alt")
 _ENERGIES = ("true_energy", "reco_energy")
-_BOOKKEEPING = {"weight", "time", "index", "label", "class", "event_type", "in_training"}
-_NOT_SEEN = {"true", "truth", "mc", "sim", "simulated", "id"}
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # as in true_energy, trueEnergy and MCEnergy
 
 
 def _meant_as_numbers(column: np.ndarray) -> bool:
@@ -30,24 +28,31 @@ def _meant_as_numbers(column: np.ndarray) -> bool:
     return bool(2 * np.isfinite(pd.to_numeric(cells, errors="coerce")).sum() > len(cells))
 
 
+def _is_empty(events: Table, name: str) -> bool:
+    if len(events) == 0 or events[name].dtype.kind in "SU":
+        return False
+    return not np.isfinite(values(events, name, unit_of(events, name))).any()
+
+
 def default_features(events: Table) -> list[str]:
     """The columns with one number for each event that describe what the detector saw.
 
-    Truth (``true_*``, ``mc_*``, ``sim_*``), ids, weights, times, the pointing azimuth and earlier
-    predictions are left out.
+    Truth, ids, weights, times, the pointing azimuth and earlier predictions are left out, as far
+    as their names show them. `~gammapy_nn.reco.leaks.refuse_truth` checks the data of the rest.
     """
     require(events, [])
-    left_out = _BOOKKEEPING | {"pointing_az", "fold"} | set().union(*PREDICTIONS.values())
-    return [
+    names = [
         name
         for name, column in events.columns.items()
         if isinstance(column, np.ndarray)
         and column.ndim == 1
         and _meant_as_numbers(column)
-        and name.lower() not in left_out
-        and not _NOT_SEEN & {word.lower() for word in _WORD.findall(name)}
-        and not name.lower().endswith("is_valid")
+        and is_measurement(name)
     ]
+    empty = [name for name in names if _is_empty(events, name)]
+    if empty:
+        log.warning("No event has a value for %s: left out", ", ".join(map(repr, empty)))
+    return [name for name in names if name not in empty]
 
 
 def zenith_column(events: Table) -> str | None:
@@ -100,6 +105,20 @@ class ZenithRange:
         cos = cos[np.isfinite(cos)]
         return cls(float(cos.min()), float(cos.max())) if len(cos) else cls()
 
+    def overlap(self, other: Self) -> Self | None:
+        """The angles that both ranges cover; None if they are further apart than the margin.
+
+        A range without bounds leaves the other as it is.
+        """
+        if self.cos_min is None or self.cos_max is None:
+            return other
+        if other.cos_min is None or other.cos_max is None:
+            return self
+        low, high = max(self.cos_min, other.cos_min), min(self.cos_max, other.cos_max)
+        if low > high + self.margin:
+            return None
+        return replace(self, cos_min=min(low, high), cos_max=max(low, high))
+
     def contains(self, events: Table) -> np.ndarray:
         """Whether each event is within the margin. True where either side gives no angle."""
         if self.cos_min is None or self.cos_max is None or zenith_column(events) is None:
@@ -133,6 +152,8 @@ class Features:
         The least and greatest training value of each of `labels`.
     zenith : `ZenithRange`
         The zenith angles of training.
+    limits : list of (float, float)
+        For each of `labels`, the values beyond which an event is invalid.
     """
 
     names: list[str]
@@ -140,6 +161,7 @@ class Features:
     widths: list[int]
     ranges: list[list[float]]
     zenith: ZenithRange
+    limits: list[Limits]
 
     @classmethod
     def from_training(cls, tables: Table | Sequence[Table], names: Sequence[str]) -> Self:
@@ -159,7 +181,7 @@ class Features:
         own = _spelt(first, names)
         units = [str(unit_of(first, name) or "TeV" * (name in _ENERGIES)) for name in own]
         widths = [int(np.prod(first[name].shape[1:])) for name in own]
-        bare = cls(names, units, widths, [], ZenithRange())
+        bare = cls(names, units, widths, [], ZenithRange(), [])
         matrices, valids = zip(*(bare.matrix(table) for table in tables), strict=True)
         for matrix, valid in zip(matrices, valids, strict=True):
             if not valid.any():
@@ -174,7 +196,8 @@ class Features:
             Table({name: table[name][valid] for name in ZENITH_COLUMNS if name in table.colnames})
             for table, valid in zip(tables, valids, strict=True)
         ]
-        return cls(names, units, widths, ranges, ZenithRange.from_training(angles))
+        limits = [limits_of(label, x) for label, x in zip(bare.labels, usable.T, strict=True)]
+        return cls(names, units, widths, ranges, ZenithRange.from_training(angles), limits)
 
     @property
     def labels(self) -> list[str]:
@@ -192,7 +215,8 @@ class Features:
         -------
         matrix : array of float32, shape (n_events, n_labels)
         valid : array of bool
-            False where a value is masked or not finite, or the zenith angle is out of range.
+            False where a value is masked, not finite or beyond its limits, or the zenith angle is
+            out of range.
         """
         names = _spelt(events, self.names)
         require(events, names)
@@ -208,6 +232,8 @@ class Features:
                 matrix[start : start + width] = column.reshape(len(events), width).T
             start += width
         valid = np.isfinite(matrix).all(axis=0) & self.zenith.contains(events)
+        columns = dict(zip(self.labels, matrix, strict=True))
+        valid &= within_limits(columns, dict(zip(columns, self.limits, strict=False)), len(events))
         return np.ascontiguousarray(matrix.T), valid
 
     def to_dict(self) -> dict[str, Any]:
@@ -216,5 +242,8 @@ class Features:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        """The inverse of `to_dict`."""
-        return cls(**{**data, "zenith": ZenithRange.from_dict(data["zenith"])})
+        """The inverse of `to_dict`. A record without limits gets them from its ranges."""
+        stored = cls(**{"limits": [], **data, "zenith": ZenithRange.from_dict(data["zenith"])})
+        ranges = zip(stored.labels, stored.ranges, strict=True)
+        limits = stored.limits or [limits_from_range(label, *ends) for label, ends in ranges]
+        return replace(stored, limits=[(low, high) for low, high in limits])

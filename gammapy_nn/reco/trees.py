@@ -101,6 +101,10 @@ class Trees:
     def __len__(self) -> int:
         return len(self._sizes)
 
+    def highest_cut(self, column: int) -> float:
+        """The highest threshold on ``column``; minus infinity if no tree tests it."""
+        return float(self._number[self._feature == column].max(initial=-np.inf))
+
     @classmethod
     def _from_links(cls, trees: Sequence[tuple[np.ndarray, ...]]) -> Self:
         features, numbers = [], []

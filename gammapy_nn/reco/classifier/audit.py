@@ -6,7 +6,9 @@ import re
 import numpy as np
 from astropy.table import Row, Table
 
-from ..features import ZENITH_COLUMNS
+from ..features import ZENITH_COLUMNS, zenith_angle
+from ..leaks import refuse_labels
+from ..names import is_pointing
 from .roc import ROC
 from .training_set import N_FOLDS, TrainingSet
 
@@ -14,6 +16,12 @@ log = logging.getLogger(__name__)
 
 LEAK_AUC = 0.99
 MAX_EVENTS = 100_000
+#: A setting, such as a run number, has this many events for each of its values, or more.
+_EVENTS_OF_A_VALUE = 20
+#: Below this many events in a class, a strong feature can separate the classes fully by chance ...
+_MIN_EVENTS = 200
+#: ... but not by a gap of this many times the sum of their standard deviations.
+_WIDE_GAP = 3.0
 _DIRECTION = re.compile(r"(^|_)(az|azimuth|alt|altitude|ra|dec|g?lon|g?lat)$", re.IGNORECASE)
 
 
@@ -21,8 +29,9 @@ def audit_features(data: TrainingSet, named: bool) -> Table:
     """A row for each feature: ``auc`` alone, ``is_constant``, ``gives_label`` and ``is_used``.
 
     The AUC is the better of a plain cut's and of a held-out histogram's, which also sees a label
-    in a pattern of values. Unless the features were ``named``, two kinds are not used: directions
-    on the sky, and one that gives the label away with few values, as a run number does.
+    in a pattern of values. Unless the features were ``named``, one that separates the classes
+    fully is an error. Directions on the sky are not used, and neither is a pointing or another
+    column of few values that gives the label away.
     """
     rows = np.concatenate(
         [
@@ -35,13 +44,43 @@ def audit_features(data: TrainingSet, named: bool) -> Table:
     table["auc"] = [_auc_alone(column, is_gamma, fold) for column in data.x[rows].T]
     table["is_constant"] = data.x.min(axis=0) == data.x.max(axis=0)
     table["gives_label"] = table["auc"] >= LEAK_AUC
-    is_setting = [
-        any(len(np.unique(c[side])) <= max(side.sum() // 20, 1) for side in (is_gamma, ~is_gamma))
-        for c in data.x[rows].T
-    ]
-    is_direction = [bool(_DIRECTION.search(x)) and x not in ZENITH_COLUMNS for x in data.labels]
-    table["is_used"] = named | ~(table["gives_label"] & is_setting | is_direction)
+    table["is_used"] = True
+    if named:
+        return table
+    labels = []
+    for row, name, column in zip(table, data.labels, data.x[rows].T, strict=True):
+        classes = column[is_gamma], column[~is_gamma]
+        if _DIRECTION.search(name) and name not in ZENITH_COLUMNS:
+            row["is_used"] = False
+        elif row["gives_label"]:
+            row["is_used"] = not (is_pointing(name) or any(map(_is_setting, classes)))
+            if not is_pointing(name) and _separates(*classes):
+                labels.append(name)
+    refuse_labels(labels)
     return table
+
+
+def zenith_gives_label(gammas: Table, hadrons: Table, folds: list[np.ndarray]) -> bool:
+    """Whether the pointing alone tells the classes apart, as when only one has a fixed angle."""
+    angles = np.concatenate([zenith_angle(table).value for table in (gammas, hadrons)])
+    known, is_gamma = np.isfinite(angles), np.arange(len(angles)) < len(gammas)
+    if not (known[is_gamma].any() and known[~is_gamma].any()):
+        return False
+    return _auc_alone(angles[known], is_gamma[known], np.concatenate(folds)[known]) >= LEAK_AUC
+
+
+def _is_setting(column: np.ndarray) -> bool:
+    return len(np.unique(column)) <= max(len(column) // _EVENTS_OF_A_VALUE, 1)
+
+
+def _separates(gammas: np.ndarray, hadrons: np.ndarray) -> bool:
+    """Whether the values of the two classes have nothing in common, and not just by chance."""
+    gammas, hadrons = gammas.astype(float), hadrons.astype(float)
+    gap = max(gammas.min() - hadrons.max(), hadrons.min() - gammas.max())
+    if min(len(gammas), len(hadrons)) < _MIN_EVENTS:
+        return bool(gap > _WIDE_GAP * (gammas.std() + hadrons.std()))
+    has_settings = _is_setting(gammas) or _is_setting(hadrons)
+    return bool(gap > 0 or (has_settings and not np.isin(gammas, hadrons).any()))
 
 
 def _auc_alone(column: np.ndarray, is_gamma: np.ndarray, fold: np.ndarray) -> float:

@@ -47,17 +47,27 @@ def weighted_rows(name: str, events: Table) -> Table:
     return events
 
 
-def compare_zenith_angles(gammas: Table, hadrons: Table) -> None:
-    """Warn where one class covers zenith angles that the other lacks."""
+def shared_zenith_range(gammas: Table, hadrons: Table, named: bool) -> ZenithRange:
+    """The zenith angles of both classes. Elsewhere a score follows the angle, not the particle.
+
+    Classes with no angle in common are an error; with ``named`` features, a warning.
+    """
     ours, theirs = (ZenithRange.from_training([table]) for table in (gammas, hadrons))
     cosines = np.array([[x.cos_max, x.cos_min] for x in (ours, theirs)], dtype=float)
+    covered = (
+        "The gammas cover zenith angles of {:.0f} to {:.0f} deg, the hadrons {:.0f} to {:.0f} deg"
+    )
+    covered = covered.format(*np.degrees(np.arccos(cosines)).ravel())
+    shared = ours.overlap(theirs)
+    if shared is None:
+        message = f"{covered}. The score would follow the angle: give both the same range."
+        if not named:
+            raise ValueError(message)
+        log.warning(message)
+        return ZenithRange.from_training([gammas, hadrons])
     if np.any(np.abs(cosines[0] - cosines[1]) > ours.margin):
-        log.warning(
-            "The gammas cover zenith angles of %.0f to %.0f deg, the hadrons %.0f to %.0f deg. "
-            "Where only one class is present the score follows the angle, not the particle: "
-            "cut both to the same range.",
-            *np.degrees(np.arccos(cosines)).ravel(),
-        )
+        log.warning("%s. Events beyond the angles that both cover will be invalid.", covered)
+    return shared
 
 
 def check_showers(name: str, events: Table, n_showers: int) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
 from ..columns import event_weights, find_column, require, result_table, unit_of, with_columns
 from ..features import Features, default_features
+from ..leaks import refuse_truth
 from ..model import Model
 from ..splits import shower_folds, shower_ids
 from ..stereo.images import has_images
@@ -24,9 +26,9 @@ from ..water.names import (
     PAPER_FEATURES,
     fhit_binning,
 )
-from .audit import announce, audit_features
+from .audit import announce, audit_features, zenith_gives_label
 from .binning import Binning
-from .checks import check_showers, compare_zenith_angles, weighted_rows
+from .checks import check_showers, shared_zenith_range, weighted_rows
 from .evaluation import ClassifierEvaluation
 from .learners import LEARNERS, StandardCuts
 from .settings import method_settings
@@ -57,7 +59,8 @@ class GammaHadronClassifier(Model):
         HAWC's public event lists. By default a DL1 event table gets `TelescopeFeatures` (that of
         one telescope, its image's shape), a water-Cherenkov table the features of
         `~gammapy_nn.reco.water` that it holds, and any other table all its numeric columns but
-        truth, ids and weights.
+        truth, ids and weights. One of those that turns out to be a function of the truth, or to
+        separate the classes fully, is an error.
     method : {"blend", "bdt", "mlp", "cnn", "cuts"}
         A blend of boosted trees and networks (default); or HAWC's boosted trees, multilayer
         perceptron, hybrid CNN, or standard cuts, which events pass with ``gh_score >= 0.5``.
@@ -119,7 +122,7 @@ class GammaHadronClassifier(Model):
             weighted_rows(name, with_hawc_features(table))
             for name, table in zip(_CLASSES, (gammas, hadrons), strict=True)
         ]
-        compare_zenith_angles(*tables)
+        zenith = shared_zenith_range(tables[0], tables[1], named=self.features is not None)
         fold_seed, image_seed, seed = member_seeds(self.random_state, 3)
         folds = [shower_folds(table, N_FOLDS, fold_seed) for table in tables]
         names, telescopes = self.features or self._default_features(tables), None
@@ -128,7 +131,10 @@ class GammaHadronClassifier(Model):
             for table in tables:
                 require(table, [find_column(table, name) for name in names if name not in wanted])
             extended = any(name.startswith("image_score") for name in wanted)
-            telescopes = TelescopeFeatures(extended, image_seed, own)
+            use_zenith = not zenith_gives_label(tables[0], tables[1], folds)
+            if self.features is None and not use_zenith:
+                names = [name for name in names if name != "cos_zenith"]
+            telescopes = TelescopeFeatures(extended, image_seed, own, use_zenith)
             derived = telescopes.fit_transform(tables[0], tables[1], folds, self.device)
             tables = [with_columns(*pair) for pair in zip(tables, derived, strict=True)]
         bins = _default_binning(tables) if self.binning is None else self.binning
@@ -140,7 +146,8 @@ class GammaHadronClassifier(Model):
             inputs, data = _training_set(tables, names, folds, bins)
         learner = LEARNERS[self.method](self.settings, inputs.labels, seed)
         learner.fit(data, self.device)
-        self.inputs, self.bins, self.feature_report = inputs, bins, report
+        self.inputs = replace(inputs, zenith=inputs.zenith.overlap(zenith) or inputs.zenith)
+        self.bins, self.feature_report = bins, report
         self.telescopes, self.learner = telescopes, learner
         self._record_training(*tables)
         return self
@@ -159,6 +166,8 @@ class GammaHadronClassifier(Model):
                 "These tank events have no features yet. Train a WaterReconstructor (task: water), "
                 "apply it to both samples, and train the classifier on its output."
             )
+        for table in tables:
+            refuse_truth(table, names)
         return names
 
     def feature_table(self, events: Table) -> Table:
@@ -176,8 +185,9 @@ class GammaHadronClassifier(Model):
         -------
         table : `~astropy.table.Table`
             ``gh_score``, from 0 for a hadron to 1 for a gamma, and ``gh_is_valid``. An event has
-            NaN and False if a feature is missing or infinite, if its zenith angle is beyond those
-            of training, or if standard cuts have no bin for it.
+            NaN and False if a feature is missing, infinite or far outside its training range, if
+            its zenith angle is beyond those that both classes had in training, or if standard cuts
+            have no bin for it.
         """
         return self._score(self.feature_table(events))
 

@@ -11,8 +11,16 @@ from astropy.table import Table
 from ...utils.model_file import Arrays, nest, unnest
 from ..columns import event_weights, require, result_table, unit_of, values
 from ..lookup import LookupTable
+from ..ranges import Limits
 from ..stereo.geometry import Geometry, Site, axis_weights, intersect_axes
-from ..stereo.images import PARAMETERS, REQUIRED, Images, available_parameters, has_images
+from ..stereo.images import (
+    PARAMETERS,
+    REQUIRED,
+    Images,
+    available_parameters,
+    has_images,
+    images_within,
+)
 from .learners import Networks
 from .settings import BlendNetworkSettings
 from .training_set import N_FOLDS, TrainingSet, balanced_weights
@@ -58,8 +66,10 @@ def single_telescope_features(events: Table) -> list[str] | None:
 class _Stereo:
     """The images of a table with their geometry, which never depends on another model."""
 
-    def __init__(self, events: Table, parameters: list[str]) -> None:
-        self.events, self.images = events, Images(events, parameters)
+    def __init__(
+        self, events: Table, parameters: list[str], keep: np.ndarray | None = None
+    ) -> None:
+        self.events, self.images = events, Images(events, parameters, keep)
         images = self.images
         source = intersect_axes(images)
         # A pull towards the usual height would hide the odd geometry of a hadron.
@@ -90,11 +100,20 @@ class TelescopeFeatures:
     give `HILLAS_FEATURES`. Beside them stand ``log_energy`` (of TeV), ``n_images``, ``total_size``,
     ``mean_impact``, ``cos_zenith`` and ``axis_miss``. With ``extended``, networks also score each
     image: ``image_score_mean``, ``_sum``, ``_min`` and ``_max``. The names in ``omit`` are left
-    out, because the events bring such columns of their own.
+    out, because the events bring such columns of their own. Without ``use_zenith``, the networks
+    do not see the zenith angle.
     """
 
-    def __init__(self, extended: bool = True, seed: int = 0, omit: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        extended: bool = True,
+        seed: int = 0,
+        omit: Iterable[str] = (),
+        use_zenith: bool = True,
+    ) -> None:
         self.extended, self.seed, self.omit = extended, seed, sorted(omit)
+        self.use_zenith = use_zenith
+        self.limits: dict[str, Limits] = {}
         self.settings = BlendNetworkSettings()
 
     def fit_transform(
@@ -112,6 +131,11 @@ class TelescopeFeatures:
                     f"Only {stereo.images.valid.sum()} {name} have two or more usable images: "
                     "too few for the look-up tables"
                 )
+        ours, theirs = (stereo.images.limits() for stereo in both)
+        self.limits = {
+            name: (min(low, theirs[name][0]), max(high, theirs[name][1]))
+            for name, (low, high) in ours.items()
+        }
         self.areas = _distinct(np.concatenate([stereo.area for stereo in both]))
         energy = both[0].per_image(values(gammas, "true_energy", u.TeV))
         log_energy = np.log10(energy, out=np.full(len(energy), np.nan), where=energy > 0)
@@ -126,7 +150,7 @@ class TelescopeFeatures:
         if self.extended:
             self.optional = _optional_columns(both)
             x = np.concatenate(
-                [_image_matrix(*pair, self.optional) for pair in zip(both, scaled, strict=True)]
+                [self._image_matrix(*pair) for pair in zip(both, scaled, strict=True)]
             )
             is_gamma, no_bin = np.arange(len(x)) < len(energy), np.zeros(len(x), int)
             weight = np.concatenate(
@@ -139,13 +163,27 @@ class TelescopeFeatures:
         return [_event_features(*x, self.omit) for x in zip(both, scaled, logits, strict=True)]
 
     def transform(self, events: Table) -> Table:
-        """The features of each event; NaN for those with fewer than two usable images."""
-        stereo = _Stereo(events, self.parameters)
+        """The features of each event; NaN without two usable images, or far outside training."""
+        stereo = _Stereo(events, self.parameters, images_within(events, self.limits))
         scaled = self._look_up(self.tables, stereo, np.ones(len(stereo.area), bool))
         logit = None
         if self.extended:
-            logit = self.scorer.ensemble.predict(_image_matrix(stereo, scaled, self.optional))
+            logit = self.scorer.ensemble.predict(self._image_matrix(stereo, scaled))
         return _event_features(stereo, scaled, logit, self.omit)
+
+    def _image_matrix(self, stereo: _Stereo, scaled: np.ndarray) -> np.ndarray:
+        """What the networks see of an image. None of it tells where the source is in the field."""
+        images, geometry = stereo.images, stereo.geometry
+        own = [np.abs(x) if name in _SIGNED else x for name, x in images.parameters.items()]
+        mean_energy = images.mean(scaled[-1], np.ones(len(images.event)))
+        shared = [geometry.h_max, images.count, images.cos_zenith * self.use_zenith, mean_energy]
+        columns = [*own, *scaled, images["width"] / images["length"], geometry.impact]
+        columns += [np.abs(stereo.offset.real), *(x[images.event] for x in shared)]
+        require(stereo.events, self.optional)
+        for name, fill in self.optional.items():
+            column = stereo.column(name)
+            columns.append(np.where(np.abs(column) < 1e30, column, fill))
+        return np.stack(columns, axis=1, dtype=np.float32)
 
     def _types(self, area: np.ndarray) -> np.ndarray:
         kind = np.abs(area[:, None] - self.areas).argmin(axis=1)
@@ -191,6 +229,8 @@ class TelescopeFeatures:
             "extended": self.extended,
             "parameters": self.parameters,
             "omit": self.omit,
+            "use_zenith": self.use_zenith,
+            "limits": self.limits,
         }
         arrays = {"areas": self.areas}
         for name, table in self.tables.items():
@@ -204,7 +244,8 @@ class TelescopeFeatures:
     @classmethod
     def from_state(cls, meta: dict[str, Any], arrays: Arrays) -> Self:
         """The inverse of `state`."""
-        step = cls(meta["extended"], omit=meta["omit"])
+        step = cls(meta["extended"], omit=meta["omit"], use_zenith=meta.get("use_zenith", True))
+        step.limits = meta.get("limits", {})
         step.parameters, step.areas = meta["parameters"], arrays["areas"]
         names = [f"{name}{kind}" for name in _TABLES for kind in range(len(step.areas))]
         step.tables = {name: LookupTable(**unnest(name, arrays)) for name in names}
@@ -234,21 +275,6 @@ def _optional_columns(both: list[_Stereo]) -> dict[str, float]:
                 pooled = np.concatenate(columns)
                 fill[name] = float(np.median(pooled[np.isfinite(pooled)]))
     return fill
-
-
-def _image_matrix(stereo: _Stereo, scaled: np.ndarray, optional: dict[str, float]) -> np.ndarray:
-    """What the networks see of an image. Nothing in it tells where the source is in the field."""
-    images, geometry = stereo.images, stereo.geometry
-    own = [np.abs(x) if name in _SIGNED else x for name, x in images.parameters.items()]
-    mean_energy = images.mean(scaled[-1], np.ones(len(images.event)))
-    shared = [geometry.h_max, images.count, images.cos_zenith, mean_energy]
-    columns = [*own, *scaled, images["width"] / images["length"], geometry.impact]
-    columns += [np.abs(stereo.offset.real), *(x[images.event] for x in shared)]
-    require(stereo.events, optional)
-    for name, fill in optional.items():
-        column = stereo.column(name)
-        columns.append(np.where(np.abs(column) < 1e30, column, fill))
-    return np.stack(columns, axis=1, dtype=np.float32)
 
 
 def _event_features(

@@ -161,8 +161,8 @@ class EnergyEstimator(Model):
         table : `~astropy.table.Table`
             ``reco_energy`` and ``reco_energy_err`` in TeV, and ``energy_is_valid``. The true energy
             is within the error for 68% of events that are distributed like the training set. An
-            event has NaN and False if a feature is missing or infinite, or if its zenith angle is
-            beyond those of training.
+            event has NaN and False if a feature is missing, infinite or far outside its training
+            range, or if its zenith angle is beyond those of training.
         """
         return self._result(events, self._showers(events))
 

@@ -15,6 +15,7 @@ from ...utils.seeds import RandomState
 from ..boosting import Booster, Rows, fit_error, out_of_fold
 from ..columns import with_columns
 from ..features import Features, default_features
+from ..leaks import refuse_truth
 from ..stereo import Showers, Site
 from ..trees import Trees
 from .bagging import grow_forest
@@ -36,7 +37,8 @@ class RFEnergyEstimator(EnergyEstimator):
         `~gammapy_nn.reco.stereo.Showers`, for which the estimator trains its own
         `~gammapy_nn.reco.DispReconstructor`, and a first estimate from each image alone, which the
         forest corrects. "paper" leaves that estimate out. Some of these features can also be named.
-        Any other table gets all its numeric columns but truth, ids and weights.
+        Any other table gets all its numeric columns but truth, ids and weights; one of them that
+        turns out to be a function of the truth is an error.
     method : {"forest", "boosted"}
         A forest of scikit-learn's trees (default), or LightGBM's boosted trees, which train faster
         and choose their own size.
@@ -96,6 +98,7 @@ class RFEnergyEstimator(EnergyEstimator):
             gammas = with_columns(gammas, Table({**derived.columns, **summary}, copy=False))
         elif names is None:
             names = default_features(gammas)
+            refuse_truth(gammas, names)
         self.inputs = Features.from_training(gammas[targets.known], names)
         x, valid = self.inputs.matrix(gammas)
         valid &= targets.known

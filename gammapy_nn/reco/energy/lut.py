@@ -15,6 +15,7 @@ from .. import frames
 from ..boosting import Rows, fit_error
 from ..columns import require, values
 from ..features import Features
+from ..leaks import refuse_truth
 from ..lookup import LookupTable
 from ..stereo import Showers, Site
 from ..stereo.images import Images
@@ -135,6 +136,8 @@ class LUTEnergyEstimator(EnergyEstimator):
         self.inputs = None
         if showers is None:
             names = self.features or _paper_names(gammas)
+            if not self.features:
+                refuse_truth(gammas, names)
             self.inputs = Features.from_training(gammas[targets.known], names)
             if max(self.inputs.widths) > 1:
                 raise ValueError("The look-up table needs columns with one number for each event")

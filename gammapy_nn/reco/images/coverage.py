@@ -1,4 +1,4 @@
-"""The noise, the dead pixels and the array layout of a network's training, to warn of others."""
+"""The light, noise, dead pixels and array layout of a network's training, to notice others."""
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -10,6 +10,11 @@ from .settings import Augmentation
 Coverage = dict[str, list[float]]
 MARGIN = 1.2  # a factor
 HARMLESS_DEAD = 0.02  # this many more dead pixels than in training change little
+#: An event is invalid if an image has this many times the most light or noise of training. The
+#: sizes have a long tail.
+FAR = {"size": 8.0, "noise": 4.0}
+#: Images without noise, as in a toy model, count as having this much, in photoelectrons.
+_LEAST_NOISE = 1.0
 _WORDS = {
     "noise": "pixel noise in p.e.",
     "dead": "share of pixels that are NaN or 0",
@@ -37,6 +42,16 @@ def record_coverage(cleaned: Cleaned, faults: Augmentation) -> Coverage:
     found["noise"][1] = float(np.sqrt(found["noise"][1] ** 2 + added))
     found["dead"] = [0.0, found["dead"][1] + faults.dead_fraction + HARMLESS_DEAD]
     return found
+
+
+def within_coverage(coverage: Coverage, cleaned: Cleaned) -> np.ndarray:
+    """Whether each event has no image that is `FAR` brighter or noisier than those of training."""
+    far = np.zeros(len(cleaned.moments), dtype=bool)
+    for part in cleaned.parts:
+        far[part.places] = part.noise > FAR["noise"] * max(coverage["noise"][1], _LEAST_NOISE)
+    if "size" in coverage:
+        far |= cleaned.moments["size"] > FAR["size"] * coverage["size"][1]
+    return np.bincount(cleaned.images.event, far & cleaned.used, len(cleaned.valid)) == 0
 
 
 def uncovered(coverage: Coverage, cleaned: Cleaned) -> dict[str, str]:

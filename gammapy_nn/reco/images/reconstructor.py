@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,11 +20,18 @@ from ..columns import values
 from ..features import ZenithRange
 from ..io import Chunk
 from ..model import Model
-from ..training_loop import History, TrainingOptions, adamw, torch_seed, train_network
+from ..training_loop import (
+    History,
+    TrainingOptions,
+    adamw,
+    check_checkpoint,
+    torch_seed,
+    train_network,
+)
 from .cameras import Camera, distinct_kinds
 from .cleaning import clean, warn_of_flooded
 from .convolutional import CRNN, MAX_SHIFT, AlignedCNN, CameraCNN
-from .coverage import Coverage, record_coverage, uncovered
+from .coverage import Coverage, record_coverage, uncovered, within_coverage
 from .image_set import CHUNK_SIZE, ImageSet, Source, file_telescopes, read_chunks
 from .muon import Muon
 from .network import Network
@@ -117,6 +124,7 @@ class ImageReconstructor(Model):
             system's temporary folder.
         """
         resolve_device(device)
+        check_checkpoint(checkpoint)
         wanted = self.settings.outputs or self.settings.possible_outputs
         if (
             hadrons is None
@@ -201,7 +209,7 @@ class ImageReconstructor(Model):
         some = np.unique(np.linspace(0, len(data.images) - 1, CHUNK_SIZE, dtype=int))
         self._coverage = record_coverage(
             clean(data.images.take(some), settings.selection), settings.augmentation
-        )
+        ) | {"size": data.size_range}
         self._announced = set()
         self._record_training()
         self.training_showers = data.showers
@@ -209,8 +217,8 @@ class ImageReconstructor(Model):
     def predict(self, events: Source, device: str = "cpu") -> Table:
         """One row for each event, in order.
 
-        Events that fail the preselection, or lie outside the zenith angles of training, get NaN
-        and a False flag.
+        Events that fail the preselection, lie outside the zenith angles of training, or are far
+        brighter or noisier than its events, get NaN and a False flag.
 
         Parameters
         ----------
@@ -278,6 +286,9 @@ class ImageReconstructor(Model):
         for start in range(0, len(rows), BATCH_SIZE):
             part = rows[start : start + BATCH_SIZE]
             cleaned = clean(images.take(part), self.settings.selection)
+            if (far := cleaned.valid & ~within_coverage(self._coverage, cleaned)).any():
+                self._warn_once("far", "Events far brighter or noisier than training are invalid")
+                cleaned = replace(cleaned, valid=cleaned.valid & ~far)
             valid[part], n_flooded = cleaned.valid, n_flooded + cleaned.n_flooded
             if cleaned.valid.any():
                 for name, words in ({} if parts else uncovered(self._coverage, cleaned)).items():

@@ -54,12 +54,15 @@ class TrainingData:
         Their ids, pointing and truth, for each sample. The first is the signal.
     showers : array
         The showers that were read, whether they pass or not.
+    size_range : list of float
+        From zero to the size of the brightest image.
     """
 
     tables: dict[str, Table]
     showers: np.ndarray
     images: ImageSet
     checksum: int
+    size_range: list[float]
 
     @classmethod
     def read(
@@ -71,6 +74,7 @@ class TrainingData:
     ) -> "TrainingData":
         """Read each of ``sources`` once, and keep its images under ``folder``."""
         store, tables, showers = ImageStore(folder), {}, [np.empty(0, np.uint64)]
+        brightest = 0.0
         for name, source in sources.items():
             parts, n_read, n_images, n_flooded = [], 0, 0, 0
             for events, images in read_chunks(source):
@@ -78,6 +82,8 @@ class TrainingData:
                 cleaned = clean(images, settings.selection)
                 (rows,) = np.nonzero(cleaned.valid & wanted)
                 store.add(images.take(rows))
+                sizes = cleaned.moments["size"][cleaned.used & wanted[images.event]]
+                brightest = float(sizes.max(initial=brightest))
                 columns = {key: events[key][rows] for key in _KEPT if key in events.colnames}
                 ids = n_read + np.arange(len(events))
                 if has_ids(events):
@@ -94,7 +100,8 @@ class TrainingData:
                     f"({settings.selection})"
                 )
             log.info("%d of the %d events of the %s are used", len(table), n_read, name)
-        return cls(tables, np.unique(np.concatenate(showers)), store.finish(), store.checksum)
+        read = np.unique(np.concatenate(showers))
+        return cls(tables, read, store.finish(), store.checksum, [0.0, brightest])
 
     def cleaned_signal(self, selection: Selection) -> Iterator[Cleaned]:
         """The events of the first table, a part at a time."""

@@ -15,15 +15,18 @@ from ..boosting import Booster, Rows, fit_error
 from ..columns import event_weights, require, values
 from ..features import ZenithRange
 from ..model import Model
+from ..ranges import Limits
 from ..splits import shower_folds
 from ..trees import Trees, finite_matrix
 from .combine import combine
 from .geometry import Geometry, Site, intersect_axes
-from .images import SIGNED, Images, available_parameters, has_images
+from .images import REQUIRED, SIGNED, Images, available_parameters, has_images, images_within
 from .showers import Showers
 
 _N_FOLDS = 4
 _MIN_EVENTS = 20
+#: Trees cut short of a long tail's end, so a limit taken from them lies this factor further out.
+_BEYOND_LAST_CUT = 100
 
 
 def _inputs(images: Images, site: Site) -> tuple[np.ndarray, np.ndarray]:
@@ -75,6 +78,8 @@ class DispReconstructor(Model):
         The mirror area in m2 (NaN if not given) of each telescope id that training saw.
     zenith : `~gammapy_nn.reco.features.ZenithRange`
         The zenith angles of training.
+    limits : dict
+        The least and greatest value of each image parameter that a valid event may have.
     """
 
     def __init__(
@@ -109,6 +114,7 @@ class DispReconstructor(Model):
         tel_ids, first = np.unique(images.tel_id, return_index=True)
         self.telescopes = dict(zip(tel_ids.tolist(), areas[first].tolist(), strict=True))
         self.zenith = ZenithRange(float(images.cos_zenith.min()), float(images.cos_zenith.max()))
+        self.limits = images.limits()
 
         fold_seed, seed = member_seeds(self.random_state, 2)
         fold = shower_folds(gammas, _N_FOLDS, fold_seed, images.valid)[images.event]
@@ -163,7 +169,7 @@ class DispReconstructor(Model):
             )
         require(events, ["pointing_alt"])
         in_range = self.zenith.contains(Table({"pointing_alt": events["pointing_alt"]}, copy=False))
-        images = Images(events, self.parameters, in_range)
+        images = Images(events, self.parameters, in_range & images_within(events, self.limits))
         self._check_telescopes(images)
         axis, x = _inputs(images, self._site)
         disp, logit = (self._trees[name].predict(x, self.n_jobs) for name in ("disp", "side"))
@@ -208,6 +214,7 @@ class DispReconstructor(Model):
             "telescopes": list(self.telescopes.items()),
             "site": asdict(self._site),
             "zenith": self.zenith.to_dict(),
+            "limits": self.limits,
         }
         arrays = [nest(name, trees.to_arrays()) for name, trees in self._trees.items()]
         return meta, {name: array for part in arrays for name, array in part.items()}
@@ -220,4 +227,15 @@ class DispReconstructor(Model):
         model.zenith = ZenithRange.from_dict(meta["zenith"])
         names: Sequence[str] = ("disp", "side", "along", "across")
         model._trees = {name: Trees.from_arrays(unnest(name, arrays)) for name in names}
+        model.limits = meta.get("limits") or model._limits_from_trees()
         return model
+
+    def _limits_from_trees(self) -> dict[str, Limits]:
+        """Limits for a file that stores none. The trees' first inputs are the image parameters."""
+        last_cuts = {
+            name: max(
+                trees.highest_cut(self.parameters.index(name)) for trees in self._trees.values()
+            )
+            for name in REQUIRED
+        }
+        return {name: (0.0, _BEYOND_LAST_CUT * cut) for name, cut in last_cuts.items() if cut > 0}

@@ -1,6 +1,6 @@
 """The usable images of an event table, as flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import astropy.units as u
 import numpy as np
@@ -8,6 +8,7 @@ from astropy.table import Table
 
 from .. import frames
 from ..columns import require, values
+from ..ranges import Limits, limits_of, within_limits
 
 #: Image parameters: our short name, ctapipe's name after ``tel_``, and the unit used here.
 PARAMETERS: dict[str, tuple[str, u.UnitBase | None]] = {
@@ -51,6 +52,22 @@ def available_parameters(events: Table) -> list[str]:
     ]
 
 
+def images_within(events: Table, limits: Mapping[str, Sequence[float]]) -> np.ndarray:
+    """Whether all images of each event have their parameters within ``limits``.
+
+    Images that `Images` would leave out do not count.
+    """
+    require(events, [f"tel_{PARAMETERS[name][0]}" for name in (*REQUIRED, *limits)])
+    wide = {name: _parameter(events, name) for name in {*REQUIRED, *limits}}
+    seen = _has_shape(wide)
+    columns = {name: np.where(seen, wide[name], np.nan) for name in limits}
+    return within_limits(columns, limits, len(events))
+
+
+def _has_shape(parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    return (parameters["size"] > 1) & (parameters["length"] > 0) & (parameters["width"] >= 0)
+
+
 class Images:
     """The usable images of the events that have at least two.
 
@@ -91,7 +108,7 @@ class Images:
             angle = values(events, own, u.rad) if own in events.colnames else angle[:, None]
             wide[axis] = np.broadcast_to(angle, wide["size"].shape)
 
-        usable = (wide["size"] > 1) & (wide["length"] > 0) & (wide["width"] >= 0)
+        usable = _has_shape(wide)
         for column in wide.values():
             usable &= np.abs(column) < 1e30
         usable &= (np.abs(wide[_PLACE[0]]) < _MAX_ANGLE) & (np.abs(wide[_PLACE[1]]) < _MAX_ANGLE)
@@ -140,6 +157,17 @@ class Images:
     def density(self) -> np.ndarray:
         """Each image's size over its length and width."""
         return self["size"] / (self["length"] * (self["width"] + 1e-3))
+
+    def limits(self) -> dict[str, Limits]:
+        """The limits of each parameter, for a model that these images train.
+
+        An unknown mirror area is another instrument, and an error rather than an invalid event.
+        """
+        return {
+            name: limits_of(name, np.r_[column, -column] if name in SIGNED else column)
+            for name, column in self.parameters.items()
+            if name != "mirror_area"
+        }
 
     def sum(self, per_image: np.ndarray) -> np.ndarray:
         """The sum over each event's images."""

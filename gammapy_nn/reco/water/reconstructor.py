@@ -16,6 +16,7 @@ from ..classifier.training_set import N_FOLDS
 from ..columns import require, result_table, values
 from ..features import ZenithRange
 from ..model import Model
+from ..ranges import within_limits
 from ..splits import shower_folds
 from .calibration import MIN_EVENTS, TRUTH, Calibration
 from .features import hit_features
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _ENERGY_INPUTS = ("f_hit", "f_tank", "log_density_40", "core_distance", "zenith", *ANNULI)
 _ENERGY_NETWORK = NetworkSettings(hidden=(32, 32), dropout=0, smooth=True, max_epochs=30)
+#: An event may have ten times the highest charge density of training, or a tenth of the lowest.
+_DENSITY_MARGIN = 1.0
 
 
 class WaterReconstructor(Model):
@@ -101,7 +104,8 @@ class WaterReconstructor(Model):
         table : `~astropy.table.Table`
             The columns of `hit_features`, then ``log_energy_gp`` and ``log_energy_nn`` (of TeV),
             ``reco_energy`` (the network's) and ``energy_is_valid``, which is also False beyond the
-            zenith angles of training.
+            zenith angles of training. An event whose charges are far outside their training range
+            has NaN throughout.
         """
         self._check_fitted()
         layout = self.layout if pmts is None else Layout.from_table(pmts)
@@ -112,6 +116,9 @@ class WaterReconstructor(Model):
                 "model was trained for. Keep dead PMTs in the table, with 'is_working' False."
             )
         table = hit_features(events, layout, self.calibration)
+        far = ~within_limits(table, self._limits(), len(table))
+        for column in table.itercols():
+            column[far] = False if column.dtype == bool else np.nan
         valid = np.asarray(table["direction_is_valid"]) & self.zenith_range.contains(table)
         log_energy = self._network.predict(_inputs(table[valid]))
         energies = {
@@ -121,6 +128,12 @@ class WaterReconstructor(Model):
         }
         table.update(result_table(energies, valid, "energy_is_valid"))
         return table
+
+    def _limits(self) -> dict[str, tuple[float, float]]:
+        """Those of the charge density. The other inputs are shares, or bounded by the array."""
+        scaling, index = self._network.scaling, _ENERGY_INPUTS.index("log_density_40")
+        low, high = float(scaling.low[index]), float(scaling.high[index])
+        return {"log_density_40": (low - _DENSITY_MARGIN, high + _DENSITY_MARGIN)}
 
     def predict_chunk(self, chunk: "Chunk") -> Table:
         """`predict` for a part of a tank file, with that file's PMTs."""
