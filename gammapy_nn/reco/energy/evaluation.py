@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from ..binning import Spectrum, bin_index, bin_table, effective_count
 from ..columns import values
 from . import plots
-from .sample import edges_for, in_ranges, usable, weighted
-from .statistics import describe, ratio, sums
+from .sample import edges_for, in_ranges, shower_numbers, usable, weighted
+from .statistics import describe, ratio, reuse_factor, sums
 
 _NAMES = {"peak": "bias", "peak_err": "bias_err", "sigma": "resolution"}
 _NAMES["sigma_err"] = "resolution_err"
@@ -21,6 +21,8 @@ _NAMES["sigma_err"] = "resolution_err"
 
 class EnergyEvaluation:
     """Migration, bias, resolution, purity and spillover of an energy estimate.
+
+    The errors allow for reused showers.
 
     Parameters
     ----------
@@ -51,7 +53,7 @@ class EnergyEvaluation:
                 "reconstructed energy, and must not have trained the model"
             )
         self._weights = weighted(events, spectrum, thrown_index)
-        self._thrown_index = thrown_index
+        self._thrown_index, self._showers = thrown_index, shower_numbers(events)
         self.edges = edges_for(edges, self._energy("true"), self._energy("reco"))
 
     def __len__(self) -> int:
@@ -82,7 +84,8 @@ class EnergyEvaluation:
     def _describe(self, rows: np.ndarray) -> dict[str, float]:
         weights = self._weights[self._keep][rows]
         true, reco = self._energy("true")[rows], self._energy("reco")[rows]
-        found = {_NAMES.get(k, k): v for k, v in describe(reco / true - 1, weights).items()}
+        figures = describe(reco / true - 1, weights, self._showers[self._keep][rows])
+        found = {_NAMES.get(name, name): value for name, value in figures.items()}
         if "reco_energy_err" in self.events.colnames:
             error = values(self.events, "reco_energy_err", u.TeV)[self._keep][rows]
             covered = weights[np.abs(reco - true) <= error].sum()
@@ -139,7 +142,12 @@ class EnergyEvaluation:
         # With one more event on either side, a bin of few events is not shown as certain.
         hedged = (purity * effective + 1) / (effective + 2)
         table["purity"] = purity
-        table["purity_err"] = np.sqrt(hedged * (1 - hedged) / (effective + 2))
+        showers = self._showers[self._keep]
+        reuse = [
+            reuse_factor(true[reco == i] == i, weights[reco == i], showers[reco == i])
+            for i in range(n)
+        ]
+        table["purity_err"] = np.sqrt(hedged * (1 - hedged) / (effective + 2)) * reuse
         return table
 
     def spillover(self, cutoff: u.Quantity = 1 * u.TeV) -> Table:
@@ -162,7 +170,8 @@ class EnergyEvaluation:
         if len(filled := np.flatnonzero(expected)):
             expected = expected[np.clip(np.arange(n), filled[0], filled[-1])]
         table["ratio"] = ratio(sums(reco, weights, n), expected)
-        table["ratio_err"] = ratio(np.sqrt(sums(reco, weights**2, n)), expected)
+        reuse = [reuse_factor(reco == i, weights, self._showers[self._keep]) for i in range(n)]
+        table["ratio_err"] = ratio(np.sqrt(sums(reco, weights**2, n)), expected) * reuse
         table.meta["cutoff"] = cutoff
         return table
 

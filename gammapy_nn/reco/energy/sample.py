@@ -8,6 +8,7 @@ from ..binning import Spectrum, bin_index, energy_edges, spectrum_weights
 from ..columns import event_weights, require, separation, values
 from ..features import zenith_angle
 from ..io.run_info import THROWN_INDEX
+from ..splits import shower_ids
 
 BINS_PER_DECADE = 7
 _OFFSETS = ("offset", "reco_source_fov_offset", "true_source_fov_offset")
@@ -25,6 +26,11 @@ def usable(events: Table, energies: list[str]) -> np.ndarray:
     if "in_training" in events.colnames:
         keep &= ~(values(events, "in_training") > 0)
     return keep
+
+
+def shower_numbers(events: Table) -> np.ndarray:
+    """Each event's shower, numbered from 0."""
+    return np.unique(shower_ids(events), return_inverse=True)[1]
 
 
 def weighted(events: Table, spectrum: Spectrum | None, thrown_index: float | None) -> np.ndarray:

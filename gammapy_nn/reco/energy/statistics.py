@@ -42,15 +42,29 @@ def fit_gaussian(data: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     return peak, sigma
 
 
-def describe(data: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+def reuse_factor(data: np.ndarray, weights: np.ndarray, showers: np.ndarray) -> float:
+    """The factor on the error of the mean of ``data``, since a shower's events pull together."""
+    pulls = weights * (data - mean_and_std(data, weights)[0])
+    independent = np.sum(pulls**2)
+    if not independent > 0:
+        return 1.0
+    together = np.sum(np.bincount(showers, pulls) ** 2)
+    return float(np.sqrt(max(together / independent, 1)))
+
+
+def describe(data: np.ndarray, weights: np.ndarray, showers: np.ndarray) -> dict[str, float]:
     """The Gaussian fit, the moments, and the distances from the peak that hold 68% and 95%."""
     n = effective_count(weights) if weights.sum() > 0 else 0.0
     numbers = [np.nan] * len(_FIELDS)
     if n >= MIN_EVENTS - 1e-9:
         peak, sigma = fit_gaussian(data, weights)
         inner, outer = weighted_quantile(np.abs(data - peak), [0.68, 0.95], weights)
-        error = sigma / np.sqrt(n)
-        numbers = [peak, _PEAK_ERROR * error, sigma, _WIDTH_ERROR * error]
+        in_window = weights * (np.abs(data - peak) <= _WINDOW * sigma)
+        peak_err, sigma_err = (
+            factor * sigma / np.sqrt(n) * reuse_factor((data - peak) ** power, in_window, showers)
+            for factor, power in ((_PEAK_ERROR, 1), (_WIDTH_ERROR, 2))
+        )
+        numbers = [peak, peak_err, sigma, sigma_err]
         numbers += [*mean_and_std(data, weights), inner, outer, outer / inner if inner else np.nan]
     return {"n_events": len(data), "n_effective": n, **dict(zip(_FIELDS, numbers, strict=True))}
 

@@ -13,8 +13,8 @@ from ..binning import Spectrum, bin_index, bin_table, effective_count, weighted_
 from ..columns import event_weights, require, unit_of, values
 from ..features import zenith_angle, zenith_column
 from . import plots
-from .sample import edges_for, in_ranges, usable, weighted
-from .statistics import MIN_EVENTS, describe, mean_and_std, ratio, sums
+from .sample import edges_for, in_ranges, shower_numbers, usable, weighted
+from .statistics import MIN_EVENTS, describe, mean_and_std, ratio, reuse_factor, sums
 
 _COS_ZENITH_EDGES = np.linspace(0, 1, 21)
 
@@ -44,6 +44,9 @@ class _Sample:
                 f"Of {len(on)} events, none is left after the selection"
                 + ("" if off is None else " and the subtraction of the OFF events")
             )
+        self.showers = np.concatenate(
+            [(shower_numbers(t) + i * len(on))[keep] for i, (t, keep) in enumerate(self.parts)]
+        )
         self.energy = self.column("reco_energy", u.TeV)
 
     def column(self, name: str, unit: u.UnitBase | None) -> np.ndarray:
@@ -107,10 +110,8 @@ class TelescopeAgreement:
         """For each bin: the Gaussian ``peak`` and ``sigma``, ``containment_68`` and ``_95``."""
         index = bin_index(self._sample.energy, self.edges.value)
         index[~np.isfinite(self._difference)] = -1
-        rows = [
-            describe(self._difference[index == i], self._sample.weights[index == i])
-            for i in range(len(self.edges) - 1)
-        ]
+        columns = self._difference, self._sample.weights, self._sample.showers
+        rows = [describe(*(x[index == i] for x in columns)) for i in range(len(self.edges) - 1)]
         table = hstack([bin_table(self.edges, "reco_energy"), Table(rows)])
         table.meta["telescopes"] = list(self.telescopes)
         return table
@@ -173,8 +174,8 @@ class FeatureComparison:
         factor = np.append(np.nan_to_num(ratio(wanted, present)), 0)
         self._simulated.weights = self._simulated.weights * factor[own]
 
-    def _columns(self, feature: str) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each sample: the finite values of ``feature``, their energy bins and weights."""
+    def _columns(self, feature: str) -> dict[str, tuple[np.ndarray, ...]]:
+        """For each sample: the finite values of ``feature``, their bins, weights and showers."""
         unit, columns = unit_of(self._simulated.parts[0][0], feature), {}
         for name, sample in (("simulated", self._simulated), ("excess", self._excess)):
             data = sample.column(feature, unit)
@@ -182,7 +183,7 @@ class FeatureComparison:
                 raise ValueError(f"The column {feature!r} has several values for each event")
             known = np.isfinite(data)
             index = bin_index(sample.energy, self.edges.value)
-            columns[name] = data[known], index[known], sample.weights[known]
+            columns[name] = data[known], index[known], sample.weights[known], sample.showers[known]
         return columns
 
     def distributions(self, feature: str, n_bins: int = 10) -> Table:
@@ -199,14 +200,19 @@ class FeatureComparison:
         """
         columns, rows = self._columns(feature), []
         for number in range(len(self.edges) - 1):
-            parts = {k: (d[i == number], w[i == number]) for k, (d, i, w) in columns.items()}
-            if not all(w.sum() > 0 and effective_count(w) >= MIN_EVENTS for _, w in parts.values()):
+            parts = {
+                name: (data[index == number], weights[index == number], showers[index == number])
+                for name, (data, index, weights, showers) in columns.items()
+            }
+            if not all(
+                w.sum() > 0 and effective_count(w) >= MIN_EVENTS for _, w, _ in parts.values()
+            ):
                 continue
-            data, weights = parts["simulated"]
+            data, weights, _ = parts["simulated"]
             levels = np.clip(np.linspace(0, 1, n_bins + 1), 0.005, 0.995)
             cuts = np.unique(weighted_quantile(data, levels, weights))
             cuts = cuts if len(cuts) > 1 else np.repeat(cuts, 2)
-            shares = [_shares(*part, cuts) for part in parts.values()]
+            shares = [_shares(cuts, *part) for part in parts.values()]
             rows += np.vstack(
                 [np.full(len(cuts) - 1, number), cuts[:-1], cuts[1:], *shares]
             ).T.tolist()
@@ -226,7 +232,7 @@ class FeatureComparison:
         ``p_value`` is that of a chi-square test of `distributions`: small where they differ.
         """
         table, shares = bin_table(self.edges, "reco_energy"), self.distributions(feature)
-        for name, (data, index, weights) in self._columns(feature).items():
+        for name, (data, index, weights, _) in self._columns(feature).items():
             moments = [
                 mean_and_std(data[index == i], weights[index == i]) for i in range(len(table))
             ]
@@ -245,11 +251,14 @@ class FeatureComparison:
         return plots.comparison(self.distributions(feature), self.to_table(feature))
 
 
-def _shares(data: np.ndarray, weights: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    """The share of the weight between ``cuts``, and its Poisson error."""
+def _shares(
+    cuts: np.ndarray, data: np.ndarray, weights: np.ndarray, showers: np.ndarray
+) -> np.ndarray:
+    """The share of the weight between ``cuts``, and its Poisson error for reused showers."""
     index = np.searchsorted(cuts[1:-1], data, side="left")
     total, squares = (sums(index, weights**power, len(cuts) - 1) for power in (1, 2))
-    return np.stack([total, np.sqrt(squares)]) / weights.sum()
+    reuse = [reuse_factor(index == i, weights, showers) for i in range(len(total))]
+    return np.stack([total, np.sqrt(squares) * reuse]) / weights.sum()
 
 
 def _p_value(shares: Table) -> float:
