@@ -12,6 +12,7 @@ from .constraints import background_ceiling
 from .folding import FoldedSource, Optics, fold, folded_sources
 from .grouping import group_sources, source_strengths
 from .likelihood import one_component
+from .limit import N_SIGMA, widest_limit
 from .merging import merged
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
@@ -47,10 +48,12 @@ def separate(
     n_steps: int | None = None,
     progress: Callable[[list], Iterable] = iter,
     optics: Optics | None = None,
+    free_shape: bool = False,
 ) -> Separation:
     """Separate sources from background in the runs that ``make_runs`` builds.
 
-    With ``optics``, the members fit the sources in true sky and true energy.
+    With ``optics``, the members fit the sources in true sky and true energy. ``free_shape`` says
+    that neither a template nor other pointings tell the shape of the background.
     """
     first, *seeds = member_seeds(random_state, n_members + 1)
     runs = make_runs(np.random.default_rng(first), 1.0, None)
@@ -90,7 +93,9 @@ def separate(
     loss = sum(member.weight * member.loss for member in members)
     ts = max(2 * (found.null_loss - loss), 0.0) if base.model.sources else 0.0
     interval = (
-        _interval(average.estimates) if base.model.sources else _limit(found, average.estimates)
+        _interval(average.estimates)
+        if base.model.sources
+        else _limit(found, average.estimates, free_shape)
     )
     raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
     folded = folded_sources(base.model)
@@ -128,16 +133,20 @@ def _interval(estimates: Estimates) -> tuple[float, float]:
     return max(float(low[0] - 2 * low[1].sqrt()), 0.0), float(high[0] + 2 * high[1].sqrt())
 
 
-def _limit(found: Detection, estimates: Estimates) -> tuple[float, float]:
-    """With no source accepted, take the error and upper limit from the best candidate."""
+def _limit(found: Detection, estimates: Estimates, free_shape: bool) -> tuple[float, float]:
+    """With no source accepted, the limit covers the best candidate and any wider source."""
+    wide = widest_limit(found.fit, found.energies, found.largest, free_shape)
     state = Snapshot(found.fit)
     model = add_unit(found.fit.model, found.best, found.energies, None)
     counts = sum(float(model.parts(run)[1].counts.sum()) for run in model.runs)
     state.restore()
     error = counts / max(found.best.score / math.sqrt(found.best.variance), 1.0)
     zero = estimates["background", ALL, "total"][0] * 0
-    estimates["source", ALL, "total"] = zero, zero + counts**2 + error**2
-    return 0.0, counts + 2 * error
+    estimates["source", ALL, "total"] = (
+        zero,
+        zero + max(counts**2 + error**2, (wide / N_SIGMA) ** 2),
+    )
+    return 0.0, max(counts + N_SIGMA * error, wide)
 
 
 def _folded_limit(found: Detection, optics: Optics, estimates: Estimates) -> FoldedSource:

@@ -57,9 +57,14 @@ class Cube:
         assert self.response is not None
         return (self.response * self.mask).sum(1)
 
-    def without(self, pixels: Tensor) -> "Cube":
-        """The same cube with some ``pixels`` taken out of the fit."""
-        return replace(self, counts=self.counts * ~pixels, mask=self.mask * ~pixels)
+    def reach_by_pixel(self) -> Tensor:
+        """The response in the fitted bins, summed over planes."""
+        assert self.response is not None
+        return (self.response * self.mask).sum(0)
+
+    def without(self, bins: Tensor) -> "Cube":
+        """The same cube with some ``bins``, or whole pixels, taken out of the fit."""
+        return replace(self, counts=self.counts * ~bins, mask=self.mask * ~bins)
 
 
 @dataclass(eq=False)

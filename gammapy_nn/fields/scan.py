@@ -55,6 +55,11 @@ class Candidate:
     cell: int
     sigma: float
 
+    @classmethod
+    def gaussian(cls, x: float, y: float, width: float) -> "Candidate":
+        """A filter with the response's own spectrum, which has not been tried yet."""
+        return cls(x, y, width, 0, 2, 0, score=0, variance=1, skew=0, n_cells=1, cell=1, sigma=0)
+
     @property
     def log_p(self) -> float:
         """Log of the expected number of higher peaks in noise (their Euler characteristic)."""
@@ -165,17 +170,24 @@ def _peaks(grid: Tensor, shapes: list[Shape], cell: int, low: Tensor) -> list[Ca
     return peaks
 
 
-def _allow_for_fit(candidates: list[Candidate], fit: Fit, energies: Energies) -> None:
-    """Take from each variance the share that the fitted weights have already absorbed."""
-    if not candidates:
-        return
+def profiled_scores(
+    candidates: list[Candidate], fit: Fit, energies: Energies
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each candidate's score, its variance, and what the fitted weights leave of that."""
     runs = zip(fit.model.runs, fit.merged.runs, strict=True)
     by_run = [_projections(candidates, fit.model, *pair, energies) for pair in runs]
     scores, variances, overlaps = zip(*by_run, strict=True)
     score, variance = torch.stack(scores).sum(0), torch.stack(variances).sum(0)
     overlap = fit.posterior.gather(list(overlaps))
-    absorbed = (overlap * fit.posterior.solve(overlap)).sum(1)
-    left = torch.maximum(variance - absorbed, 0.1 * variance) + TINY
+    return score, variance, variance - (overlap * fit.posterior.solve(overlap)).sum(1)
+
+
+def _allow_for_fit(candidates: list[Candidate], fit: Fit, energies: Energies) -> None:
+    """Take from each variance the share that the fitted weights have already absorbed."""
+    if not candidates:
+        return
+    score, variance, left = profiled_scores(candidates, fit, energies)
+    left = torch.maximum(left, 0.1 * variance) + TINY
     skew = score.new_tensor([c.skew / c.variance**1.5 for c in candidates]) * left**1.5
     values = torch.stack([score, left, skew, _significance(score, left, skew)], 1).tolist()
     for candidate, row in zip(candidates, values, strict=True):

@@ -37,6 +37,7 @@ class Detection:
     p_value: float
     best: Candidate
     energies: Energies
+    largest: float
 
 
 class Snapshot:
@@ -118,7 +119,7 @@ class Search:
             fit = state.restore()
         else:  # structure that no source of limited size explains
             fit, p_value = null, 1.0
-        return Detection(fit, null.loss, p_value, candidates[0], self.energies)
+        return Detection(fit, null.loss, p_value, candidates[0], self.energies, self.largest)
 
     def grow(self, fit: Fit) -> Fit:
         """Add units until no candidate earns its place."""
