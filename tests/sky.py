@@ -10,6 +10,7 @@ from gammapy.modeling.models import GaussianSpatialModel, PowerLawSpectralModel,
 from regions import CircleSkyRegion
 
 from gammapy_nn.simulation import mock_datasets, simulate_observations
+from tests.seeds import seed
 
 TARGET = SkyCoord(150, -30, unit="deg")
 AXIS = MapAxis.from_energy_bounds(0.3, 30, 6, unit="TeV")
@@ -32,13 +33,13 @@ def blob(amplitude=1e-11, index=2.2, sigma=0.1, east=0.0, name="blob"):
 @cache
 def wobble_runs():
     """Four runs on `blob`, binned."""
-    return mock_datasets(blob(), GEOM)
+    return mock_datasets(blob(), GEOM, random_state=seed())
 
 
 @cache
 def wobble_events():
     """Four runs on `blob`, as observations."""
-    return simulate_observations(blob(), TARGET)
+    return simulate_observations(blob(), TARGET, random_state=seed())
 
 
 def total(data, where=True):

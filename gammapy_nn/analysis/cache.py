@@ -3,7 +3,9 @@
 import hashlib
 import json
 import logging
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,12 +13,13 @@ from typing import Any
 
 import gammapy
 import numpy as np
+from astropy.io import fits
 from gammapy.data import Observation
 from gammapy.datasets import DATASET_REGISTRY
 from gammapy.modeling.models import Models
 
 from .. import __version__
-from ..utils.files import expand
+from ..utils.files import PARTIAL, expand, file_digest
 from ..utils.fits_file import read_fits, write_fits
 from .config import NNAnalysisConfig
 from .reduction import ReducedRun
@@ -25,6 +28,7 @@ from .selection import locations
 log = logging.getLogger(__name__)
 
 KIND, VERSION = "reduced run", 1
+MAKER_FILES = "maker-" + "[0-9a-f]" * 32 + ".fits"
 READ_ON_DEMAND = ("_events", "aeff", "edisp", "psf", "_bkg")
 """Parts that an observation holds in memory only if they did not come from its files."""
 
@@ -34,12 +38,22 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str | None:
-    """A digest of a file's content; None if there is no such file."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def may_replace(path: Path, kind: str) -> bool:
+    """Whether ``path`` is free, or says that it is a file of this ``kind`` of ours."""
+    if not path.exists():
+        return True
+    with suppress(OSError, EOFError, ValueError), path.open("rb") as stream:
+        if fits.Header.fromfile(stream).get("NN_KIND") == kind:
+            return True
+    log.warning("%s is no %s of gammapy_nn, so the cache leaves it alone.", path, kind)
+    return False
+
+
+def clear_partial_files(folder: Path) -> None:
+    """Remove what a killed job was writing to the cache in ``folder``."""
+    for pattern in ("run-*.fits", MAKER_FILES):
+        for partial in list(folder.glob(f"{PARTIAL}*/{pattern}")):
+            shutil.rmtree(partial.parent, ignore_errors=True)
 
 
 def settings_digest(config: NNAnalysisConfig) -> str | None:
@@ -110,6 +124,8 @@ class CachedRun:
 
     def save(self, run: ReducedRun) -> None:
         """Keep ``run``, in place of an earlier one."""
+        if not may_replace(self.path, KIND):
+            return
         meta: dict[str, Any] = {"key": self.key, "notes": run.notes, "type": None}
         hdus = []
         if (dataset := run.dataset) is not None:

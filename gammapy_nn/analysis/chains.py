@@ -1,6 +1,5 @@
 """Reconstruction chains compared on the same runs."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,22 +9,22 @@ from astropy import units as u
 from astropy.coordinates import SkyCoord
 from astropy.table import QTable, Table, vstack
 from gammapy.data import Observation
-from gammapy.maps import Map, MapAxis
+from gammapy.maps import Map
 from gammapy.modeling.models import SpectralModel
 from matplotlib.figure import Figure
 from regions import CircleSkyRegion, SkyRegion
 
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.files import PathLike, expand
+from ..utils.job import Job
 from ..utils.offline import offline
 from . import chains_plots
 from .chains_measure import METHODS, SHAPES, Chain
-from .selection import open_data_store
+from .chains_runs import common_chains
 
 __all__ = ["ChainComparison", "compare_chains"]
 
 TABLES = ("statistics", "positions", "spectra", "theta_squared", "sensitivity")
 PLOTS = ("theta_squared", "excess_maps", "spectra", "sensitivity")
-_BINS_PER_DECADE = 5
 _FLUX_UNIT = u.Unit("cm-2 s-1 TeV-1")
 
 
@@ -90,15 +89,13 @@ class ChainComparison:
         folder = expand(folder)
         maps = {f"excess_{n}.fits": image for n, image in enumerate(self.excess_maps.values(), 1)}
         stored = {f"{name}.ecsv": getattr(self, name) for name in TABLES} | maps
-        for name in (*stored, *(f"{name}.png" for name in PLOTS)):
-            check_writable(folder / name, overwrite)
-        for name, content in stored.items():
-            with atomic_path(folder / name, overwrite) as partial:
-                content.write(partial)
-        for name in PLOTS:
-            figure = getattr(self, f"plot_{name}")(*[reference] * (name == "spectra"))
-            with atomic_path(folder / f"{name}.png", overwrite) as partial:
-                chains_plots.save(figure, partial)
+        files = [folder / name for name in (*stored, *(f"{name}.png" for name in PLOTS))]
+        with Job(folder, files, [], overwrite, "chains") as job:
+            for name, content in stored.items():
+                content.write(job.place(folder / name))
+            for name in PLOTS:
+                figure = getattr(self, f"plot_{name}")(*[reference] * (name == "spectra"))
+                chains_plots.save(figure, job.place(folder / f"{name}.png"))
 
 
 def compare_chains(
@@ -112,7 +109,8 @@ def compare_chains(
 ) -> ChainComparison:
     """Analyse a point source with each chain's version of the same wobble runs.
 
-    In each run, all chains use the energies that are safe for every one of them.
+    In each run, all chains use the energies that are safe for every one of them. A run with too
+    few events in any chain is left out of all, with a warning.
 
     Parameters
     ----------
@@ -136,15 +134,13 @@ def compare_chains(
     if not 0 < on_radius.value <= 1:
         raise ValueError(f"on_radius must be above 0 and at most 1 deg, not {on_radius}")
     with offline():
-        runs = _same_runs({str(name): _observations(given) for name, given in chains.items()})
-        axis, safe = _common_energies(runs, u.Quantity(energy_range).to_value("TeV"))
-        groups = _zenith_groups(next(iter(runs.values())), zenith_edges)
         regions = [CircleSkyRegion(target, 3 * on_radius), *exclusion]
+        common = common_chains(chains, u.Quantity(energy_range), target, on_radius, regions)
+        first = next(iter(common.values()))
+        axis, groups = first.axis, _zenith_groups(first.runs, zenith_edges)
         parts: dict[str, list[Table]] = {name: [] for name in TABLES}
         maps, models = {}, []
-        for name, own in runs.items():
-            cut = [_within(run, axis, bins) for run, bins in zip(own, safe, strict=True)]
-            chain = Chain(cut, safe, axis, target, on_radius, regions)
+        for name, chain in common.items():
             try:
                 tables, fitted = _measure(chain, groups, livetime)
                 maps[name] = chain.excess_map()
@@ -162,61 +158,7 @@ def compare_chains(
     return ChainComparison(**joined, excess_maps=maps, models=models, energy_range=axis.bounds)
 
 
-def _observations(given: Sequence[Observation] | PathLike) -> list[Observation]:
-    if isinstance(given, str | os.PathLike):
-        return list(open_data_store(given).get_observations(required_irf="all-optional"))
-    return sorted(given, key=lambda run: run.obs_id)
-
-
-def _same_runs(chains: dict[str, list[Observation]]) -> dict[str, list[Observation]]:
-    ids = {run.obs_id for runs in chains.values() for run in runs}
-    if not ids:
-        raise ValueError("No chain with observations is given")
-    for name, runs in chains.items():
-        if missing := ids - {run.obs_id for run in runs}:
-            raise ValueError(f"The chain {name!r} lacks run {min(missing)}, which another has")
-        if len(runs) > len(ids):
-            raise ValueError(f"The chain {name!r} has a run twice")
-        for run in runs:
-            if not {"aeff", "edisp"} <= set(run.available_irfs) or run.pointing.fixed_icrs is None:
-                raise ValueError(
-                    f"Run {run.obs_id} of {name!r} needs a tracked pointing, an effective area and "
-                    "an energy dispersion"
-                )
-        if len({run.rad_max is None for run in runs}) > 1:
-            raise ValueError(f"The chain {name!r} mixes point-like and full-enclosure runs")
-    return chains
-
-
-def _common_energies(
-    chains: dict[str, list[Observation]], limits: np.ndarray
-) -> tuple[MapAxis, np.ndarray]:
-    """The energy axis, and for each run which of its bins are safe in all chains."""
-
-    def safe_range(run: Observation) -> list[float]:
-        aeff = run.aeff
-        low, high = aeff.axes["energy_true"].bounds.to_value("TeV")
-        return [aeff.meta.get("LO_THRES") or low, aeff.meta.get("HI_THRES") or high]
-
-    ranges = np.array([[safe_range(run) for run in runs] for runs in chains.values()])
-    low = np.maximum(ranges[..., 0].max(axis=0), limits[0])[:, None]
-    high = np.minimum(ranges[..., 1].min(axis=0), limits[1])[:, None]
-    edges = 10 ** (np.arange(-3 * _BINS_PER_DECADE, 4 * _BINS_PER_DECADE) / _BINS_PER_DECADE)
-    edges = np.unique(np.clip(edges, *limits).round(9))
-    safe = (edges[:-1] >= low * (1 - 1e-5)) & (edges[1:] <= high * (1 + 1e-5))
-    if not safe.any(axis=1).all():
-        run = next(iter(chains.values()))[safe.any(axis=1).argmin()]
-        raise ValueError(f"Run {run.obs_id} has no energy bin in range that is safe in all chains")
-    first, last = np.flatnonzero(safe.any(axis=0))[[0, -1]]
-    return MapAxis.from_energy_edges(edges[first : last + 2] * u.TeV), safe[:, first : last + 1]
-
-
-def _within(run: Observation, axis: MapAxis, safe: np.ndarray) -> Observation:
-    first, last = np.flatnonzero(safe)[[0, -1]]
-    return run.copy(in_memory=True, events=run.events.select_energy(axis.edges[[first, last + 1]]))
-
-
-def _zenith_groups(runs: list[Observation], edges: u.Quantity | None) -> list[tuple[Any, ...]]:
+def _zenith_groups(runs: Sequence[Observation], edges: u.Quantity | None) -> list[tuple[Any, ...]]:
     """The least and greatest zenith angle of each group, and which runs it has."""
     zenith = u.Quantity([run.get_pointing_altaz(run.tmid).zen.to("deg") for run in runs])
     groups = [np.ones(len(runs), dtype=bool)]

@@ -10,7 +10,7 @@ from astropy import units as u
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
 from gammapy.data import Observation
-from gammapy.datasets import Datasets, MapDataset, SpectrumDataset, SpectrumDatasetOnOff
+from gammapy.datasets import MapDataset, SpectrumDataset, SpectrumDatasetOnOff
 from gammapy.estimators import ExcessMapEstimator, SensitivityEstimator
 from gammapy.makers import (
     MapDatasetMaker,
@@ -31,8 +31,9 @@ from gammapy.modeling.models import (
 )
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
+from ..estimators.stacking import Stack
 from ..makers import NNBackgroundMaker
-from ..makers.field_of_view import has_template
+from ..makers.template import has_template
 from .backgrounds import make_maker
 from .masks import mask_on
 from .measure import fit_spectrum, power_law, region_statistics
@@ -60,7 +61,10 @@ def stack(datasets: Sequence[MapDataset]) -> MapDataset | None:
     usable = [dataset for dataset in datasets if dataset.mask_safe.data.any()]
     if not usable:
         return None
-    total = Datasets(usable).stack_reduce()
+    summed = Stack()
+    for dataset in usable:
+        summed.add(dataset)
+    total = summed.result()
     if isinstance(total, SpectrumDatasetOnOff) and not total.counts_off.data.any():
         # gammapy weights each run's alpha by its OFF counts.
         total.acceptance.data[...] = np.mean([dataset.alpha.data for dataset in usable], axis=0)
@@ -136,6 +140,7 @@ class Chain:
             cubes.append((cube if templated else ours, ours))
         return cubes
 
+    @cached_property
     def _ring(self) -> list[SpectrumDatasetOnOff]:
         radii = (size * self.on_radius for size in _RING)
         maker, spectra = RingBackgroundMaker(*radii, mask_on(self.exclusion, self.geom)), []
@@ -166,15 +171,22 @@ class Chain:
             spectra.append(spectrum)
         return spectra
 
+    @cached_property
+    def _ours(self) -> list[SpectrumDatasetOnOff]:
+        return self._with_background(self._learned)
+
+    def spectra(self, method: str) -> list[SpectrumDatasetOnOff]:
+        """Each run's ON and OFF counts by one of `METHODS`, with no safe bin where that fails."""
+        if method == "multiple-off":
+            return self._reflected
+        return self._ring if method == "ring" else self._ours
+
     def statistics(self, method: str) -> dict[str, float]:
         """ON counts, background, excess, Li & Ma significance and S/B, by one of `METHODS`.
 
         NaN if the method fails on a run: the sums would not be those of the other rows.
         """
-        if method == "multiple-off":
-            spectra = self._reflected
-        else:
-            spectra = self._ring() if method == "ring" else self._with_background(self._learned)
+        spectra = self.spectra(method)
         complete = all(spectrum.mask_safe.data.any() for spectrum in spectra)
         row = region_statistics(stack(spectra)) if complete else {}
         n_on, background = row.get("counts", np.nan), row.get("background", np.nan)

@@ -17,10 +17,11 @@ from gammapy.modeling.models import Models, PointSpatialModel, SkyModel
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
 from ..estimators.exclusion import Exclusion
+from ..estimators.repeats import check_distinct_runs
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
 from .comparison_runs import Method, make_methods, run_methods
-from .masks import mask_on
+from .masks import check_reaches, mask_on
 from .measure import (
     fit_spectrum,
     off_source,
@@ -168,6 +169,8 @@ def compare_backgrounds(
         raise ValueError("There are no observations to compare the methods on.")
     if not isinstance(geom, WcsGeom) or geom.axes.names != ["energy"]:
         raise ValueError("geom must be a WcsGeom with one axis, 'energy'.")
+    check_distinct_runs(observations)
+    check_reaches(exclusion_mask, geom, "exclusion_mask")
     radius, axis = Angle(correlation_radius), geom.axes["energy"]
     on_region = on_region or CircleSkyRegion(geom.center_skydir, radius)
     aperture = on_region

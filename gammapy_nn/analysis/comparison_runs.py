@@ -84,7 +84,8 @@ def make_methods(
         reduction = reductions["1d" if name in ON_SPECTRA else "3d"]
         target, mask = reduction.reference.counts.geom, exclusion
         if exclusion is not None and name in STOCK_CLASSES and name not in ON_SPECTRA:
-            mask = mask_on(exclusion, target)  # these misread a mask that is smaller than the map
+            # These misread a mask that is smaller than the map.
+            mask = mask_on(exclusion, target, by_energy=name not in ON_IMAGES)
         method = make_method(name, parameters, mask, target, r_in)
         if name in ON_IMAGES:
             image = geom.to_image().to_cube([geom.axes[0].squash()])

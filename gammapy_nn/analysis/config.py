@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from gammapy.analysis import Analysis, AnalysisConfig
@@ -141,6 +142,17 @@ class NNAnalysisConfig(AnalysisConfig):
         return validate(cls, data, source)
 
     @classmethod
+    def of(cls, config: dict | AnalysisConfig) -> Self:
+        """``config`` itself if it is one of ours, and else a copy that is."""
+        if isinstance(config, cls):
+            return config
+        if isinstance(config, AnalysisConfig):
+            return cls.from_dict(config.model_dump())
+        if isinstance(config, dict):
+            return cls.from_dict(config)
+        raise TypeError(f"config must be a dict or an AnalysisConfig, not {config!r}.")
+
+    @classmethod
     def from_yaml(cls, config_str: str) -> Self:
         """Create from YAML text."""
         return cls.from_dict(parse_yaml(config_str))
@@ -161,6 +173,12 @@ class NNAnalysisConfig(AnalysisConfig):
                 if not given.exists() and (path.parent / given).exists():
                     section[name] = str(path.parent / given)
         return cls.from_dict(data, path)
+
+    def input_paths(self) -> list[Path]:
+        """The files and folders that the settings name as inputs."""
+        data = self.model_dump()
+        given = (section.get(name) for section, name in (_section_of(data, k) for k in INPUT_FILES))
+        return [expand(path) for path in given if isinstance(path, str | Path)]
 
     def to_yaml(self) -> str:
         """YAML text. Unless one of our settings is in use, stock gammapy reads it too."""

@@ -12,14 +12,17 @@ from gammapy.analysis.config import EnergyAxisConfig, SpatialCircleConfig
 from gammapy.datasets import Datasets, FluxPointsDataset, MapDataset
 from gammapy.estimators import FluxMaps, FluxPoints
 from gammapy.makers import Maker
-from gammapy.maps import Map, MapAxis, RegionGeom
+from gammapy.maps import Geom, Map, MapAxis, RegionGeom
 from gammapy.modeling.models import FoVBackgroundModel, Models
 
 import gammapy_nn
 
+from ..estimators.exclusion import Exclusion
 from ..estimators.input_files import read_exclusion
 from ..estimators.stacking import Stack
+from ..makers.region import check_rad_max
 from ..utils.config import validate
+from ..utils.files import PathLike
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
 from .backgrounds import make_maker
@@ -27,7 +30,7 @@ from .checks import check_map, check_selection, check_settings, section
 from .comparison import BackgroundComparison, compare_backgrounds
 from .comparison_runs import make_method
 from .config import CompareConfig, NNAnalysisConfig, SeparationConfig
-from .masks import sky_region
+from .masks import check_reaches, sky_region
 from .reduction import Reduction
 from .runs import reduce_runs
 from .selection import check_files, open_data_store, select_ids, why_none_selected
@@ -82,14 +85,7 @@ class NNAnalysis(Analysis):
 
     @config.setter
     def config(self, value: dict | AnalysisConfig) -> None:
-        if isinstance(value, NNAnalysisConfig):
-            self._config = value
-        elif isinstance(value, AnalysisConfig):
-            self._config = NNAnalysisConfig.from_dict(value.model_dump())
-        elif isinstance(value, dict):
-            self._config = NNAnalysisConfig.from_dict(value)
-        else:
-            raise TypeError(f"config must be a dict or an AnalysisConfig, not {value!r}.")
+        self._config = NNAnalysisConfig.of(value)
 
     @offline()
     def get_observations(self) -> None:
@@ -112,6 +108,9 @@ class NNAnalysis(Analysis):
             raise ValueError(
                 f"datasets.on_region needs a radius: run {first.obs_id} has no RAD_MAX to give one."
             )
+        if datasets.type == "1d" and datasets.background.method is not None:
+            with section("datasets.on_region"):
+                check_rad_max(self._create_geometry(), first)
         if datasets.type == "3d":
             needs = {"exposure": "aeff", "background": "bkg", "psf": "psf", "edisp": "edisp"}
             for name in self._map_selection():
@@ -203,7 +202,7 @@ class NNAnalysis(Analysis):
             wcs.skydir = {"frame": circle.frame or "icrs", "lon": circle.lon, "lat": circle.lat}
         geom = self._create_wcs_geometry(wcs, [self._make_energy_axis(datasets.geom.axes.energy)])
         with section("compare.exclusion"):
-            exclusion = read_exclusion(settings.exclusion or background.exclusion)
+            exclusion = self._read_exclusion(settings.exclusion or background.exclusion, geom)
         # The parameters of the configured method hold for it here too.
         parameters = {background.method: background.parameters} if background.method else {}
         return {
@@ -239,7 +238,7 @@ class NNAnalysis(Analysis):
         if stack:
             is_map = self.config.datasets.type == "3d"
             empty = self._create_reference_dataset(name="stacked") if is_map else None
-            total = Stack(empty, as_gammapy=self.config.datasets.background.method != "nn")
+            total = Stack(empty)
         return reduce_runs(self.observations, reduction, maker, total, self.config, self.progress)
 
     @contextmanager
@@ -277,7 +276,7 @@ class NNAnalysis(Analysis):
             if self.config.datasets.type != "3d":
                 raise ValueError("it works on maps, so set 'datasets.type: 3d'")
             arguments: dict[str, Any] = {
-                "exclusion_mask": read_exclusion(settings.exclusion),
+                "exclusion_mask": self._read_exclusion(settings.exclusion, self._create_geometry()),
                 "anchors": [sky_region(anchor) for anchor in settings.anchors] or None,
             } | settings.parameters
             if isinstance(edges := arguments.get("energy_edges"), dict):
@@ -322,6 +321,12 @@ class NNAnalysis(Analysis):
         if settings.method is None:
             return super()._create_background_maker()
         with section("datasets.background"):
-            exclusion = read_exclusion(settings.exclusion)
             geom = self._create_geometry()
+            exclusion = self._read_exclusion(settings.exclusion, geom)
             return make_maker(settings.method, settings.parameters, exclusion, geom)
+
+    @staticmethod
+    def _read_exclusion(path: PathLike | None, geom: Geom) -> Exclusion:
+        exclusion = read_exclusion(path)
+        check_reaches(exclusion, geom, str(path))
+        return exclusion

@@ -30,7 +30,8 @@ from ..dl3.sky import SIDEREAL_DAY
 from ..reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
 from ..reco.energy.base import EnergyEstimator
 from ..simulation.showers import ARRAYS, Primaries
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.files import PathLike, atomic_path, expand
+from ..utils.job import Job
 from ..utils.offline import offline
 from .chains import ChainComparison, compare_chains, spectrum_row
 from .chains_measure import stack, true_axis
@@ -103,12 +104,13 @@ def run_events_demo(out: PathLike, overwrite: bool = False) -> EventsDemo:
     overwrite : bool, optional
         Whether to replace an earlier demo's files. Default is False.
     """
-    out = expand(out)
-    if out.is_file():
-        raise NotADirectoryError(f"The demo needs a folder, but {out} is a file")
-    for path in (out / name for name in OUTPUTS):
-        for file in path.rglob("*.*") if path.is_dir() else [path]:
-            check_writable(file, overwrite)
+    paths = [expand(out) / name for name in OUTPUTS]
+    earlier = [f for path in paths for f in (path.rglob("[!.]*.*") if path.is_dir() else [path])]
+    with Job(out, [file for file in earlier if file.is_file()], [], overwrite) as job:
+        return _run(job.folder)
+
+
+def _run(out: Path) -> EventsDemo:
     log.info("Simulating air showers")
     samples = simulate_samples(out / "simulation")
     log.info("Training")

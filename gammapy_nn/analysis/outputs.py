@@ -1,19 +1,17 @@
-"""The files of a job. They appear together, when all have been written."""
+"""The files that a workflow writes."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
-from gammapy.datasets import Datasets
 from gammapy.modeling.models import Models
 from gammapy.utils.scripts import to_yaml, write_yaml
 
 from ..estimators import SeparationResult
-from ..utils.config import read_yaml
-from ..utils.files import atomic_path, check_writable, expand
+from ..estimators.flux import possible_model_images
+from ..utils.files import expand
+from ..utils.job import Job
+from .backgrounds import learns
 from .config import NNAnalysisConfig
 from .core import NNAnalysis
 from .report import Report
@@ -37,71 +35,67 @@ CONTENTS = {
     "separation-light-curve.ecsv": "Its light curve: Table.read",
     "comparison.ecsv": "The background methods side by side: Table.read",
 }
-Place = Callable[[str | Path], Path]
+Place = Callable[[str], Path]
 
 
-class Outputs:
-    """Where a job writes. Creating it refuses results that would be lost unasked."""
+def planned_files(config: NNAnalysisConfig, compare: bool) -> list[Path]:
+    """The results that a configuration can give, other than the datasets."""
+    folder, method = expand(config.general.outdir), config.datasets.background.method
+    separation = config.separation and config.separation.parameters
+    fit, flux = config.general.models_file is not None, bool(separation and separation.get("flux"))
+    parameters = config.datasets.background.parameters
+    written = {
+        REPORT: True,
+        "config-used.yaml": True,
+        "runs.ecsv": True,
+        "background-maker.fits": learns(method, parameters) or parameters.get("acceptance_file"),
+        "background-models.yaml": method == "fov_background" and not fit,
+        "excess-map.fits": config.datasets.type == "3d",
+        "best-fit-models.yaml": fit,
+        "best-fit-models_covariance.dat": fit,
+        "flux-points.fits": fit,
+        "light-curve.fits": fit and config.light_curve.energy_edges.nbins is not None,
+        "separation.fits": separation is not None,
+        "separation-flux-points.fits": flux,
+        "separation-flux-map.fits": flux,
+        "separation-model.yaml": flux,
+        "separation-light-curve.ecsv": bool(separation and separation.get("light_curve")),
+        "comparison.ecsv": compare,
+    }
+    images = possible_model_images(folder / "separation-model.yaml") if flux else []
+    return [*(folder / name for name in CONTENTS if written[name]), *images, index_file(config)]
 
-    def __init__(self, config: NNAnalysisConfig, overwrite: bool) -> None:
-        self.folder, self.overwrite = expand(config.general.outdir), overwrite
-        self.index = expand(config.general.datasets_file or self.folder / INDEX)
-        for folder in (self.folder, self.index.parent, expand(config.general.cache_dir or "")):
-            if unset := [part for part in folder.parts if part.startswith("$")]:
-                raise ValueError(f"{folder}: the environment variable {unset[0]} is not set.")
-            if folder.exists() and not folder.is_dir():
-                raise NotADirectoryError(f"{folder} is a file, not a folder for results.")
-        for path in (*self._named(), *self.index.parent.glob(f"{DATASETS}/*.fits")):
-            check_writable(path, overwrite)
 
-    def prepare(self, cache: Path) -> None:
-        """Make sure that the folders can be written, and clear what a killed job left there."""
-        for folder in (self.folder, self.index.parent, cache):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        for folder in (self.folder, self.index.parent / DATASETS, cache):
-            for partial in folder.glob(".partial-*"):
-                shutil.rmtree(partial, ignore_errors=True)
+def index_file(config: NNAnalysisConfig) -> Path:
+    """The YAML file that lists the datasets."""
+    return expand(config.general.datasets_file or expand(config.general.outdir) / INDEX)
 
-    def write(self, analysis: NNAnalysis, report: Report) -> None:
-        """Write every result that ``analysis`` has, and remove the others of an earlier job."""
-        written: list[Path] = []
-        with ExitStack() as staged:
 
-            def place(name: str | Path) -> Path:
-                written.append(self.folder / name if isinstance(name, str) else name)
-                return staged.enter_context(atomic_path(written[-1], self.overwrite))
+def dataset_file(config: NNAnalysisConfig, name: str) -> Path:
+    """Where the dataset of this ``name`` goes."""
+    return index_file(config).parent / DATASETS / f"{name}.fits"
 
-            page = place(REPORT)  # staged first, so it appears last
-            place("config-used.yaml").write_text(report.config_text, encoding="utf-8")
-            self._write_datasets(analysis.datasets, place)
-            _write_results(analysis, place)
-            files = {os.path.relpath(self.index, self.folder): "The datasets: Datasets.read"}
-            files |= {p.name: CONTENTS[p.name] for p in written if p.name in CONTENTS}
-            page.write_text(report.render(analysis, files), encoding="utf-8")
-            if self.overwrite:
-                for path in [self.folder / REPORT, *set(self._earlier()) - set(written)]:
-                    path.unlink(missing_ok=True)
 
-    def _named(self) -> list[Path]:
-        images = self.folder.glob("separation-model-source*.fits")
-        return [*(self.folder / name for name in CONTENTS), *images, self.index]
+def write_outputs(job: Job, analysis: NNAnalysis, report: Report) -> None:
+    """Hand every result that ``analysis`` has to the ``job``."""
+    index = index_file(analysis.config)
+    files = {os.path.relpath(index, job.folder): "The datasets: Datasets.read"}
+    files[REPORT] = CONTENTS[REPORT]
 
-    def _earlier(self) -> list[Path]:
-        try:
-            listed = {entry["filename"] for entry in read_yaml(self.index)["datasets"]}
-        except (OSError, ValueError, KeyError, TypeError):
-            listed = set()
-        present = self.index.parent.glob(f"{DATASETS}/*.fits")
-        return self._named() + [path for path in present if f"{DATASETS}/{path.name}" in listed]
+    def place(name: str) -> Path:
+        if name in CONTENTS:
+            files[name] = CONTENTS[name]
+        return job.place(job.folder / name)
 
-    def _write_datasets(self, datasets: Datasets, place: Place) -> None:
-        index, entries = place(self.index), []
-        for dataset in datasets:
-            entry = dataset.to_dict() | {"filename": f"{DATASETS}/{dataset.name}.fits"}
-            dataset.write(place(self.index.parent / entry["filename"]), checksum=True)
-            entries.append(entry)
-        write_yaml(to_yaml({"datasets": entries}), index, checksum=True)
+    place("config-used.yaml").write_text(report.config_text, encoding="utf-8")
+    entries = []
+    for dataset in analysis.datasets:
+        path = dataset_file(analysis.config, dataset.name)
+        dataset.write(job.place(path), checksum=True)
+        entries.append(dataset.to_dict() | {"filename": path.relative_to(index.parent).as_posix()})
+    write_yaml(to_yaml({"datasets": entries}), job.place(index), checksum=True)
+    _write_results(analysis, place)
+    place(REPORT).write_text(report.render(analysis, files), encoding="utf-8")
 
 
 def _write_results(analysis: NNAnalysis, place: Place) -> None:

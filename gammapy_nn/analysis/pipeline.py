@@ -3,23 +3,28 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from gammapy.analysis import AnalysisConfig
 from gammapy.modeling.models import ModelBase, Models, SkyModel
 
 from ..utils.config import read_yaml
-from ..utils.files import PathLike, expand
+from ..utils.files import PathLike, check_folder, check_outputs, expand
+from ..utils.job import Job, hold_folder
 from ..utils.offline import offline
+from .cache import clear_partial_files
 from .checks import section
 from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
+from .inputs import named_files, store_files
 from .measure import set_first_steps, source_name
-from .outputs import CACHE, REPORT, Outputs
+from .outputs import CACHE, REPORT, dataset_file, planned_files, write_outputs
 from .parameters import check_names
 from .plots import safe_range
 from .report import Report
+from .selection import open_data_store, run_names
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +37,7 @@ def run_workflow(
     compare: bool = False,
     overwrite: bool = False,
     progress: Callable[[str], Any] = log.info,
+    config_file: PathLike | None = None,
 ) -> NNAnalysis:
     """Run every step that a configuration asks for, and write the results to ``general.outdir``.
 
@@ -45,6 +51,8 @@ def run_workflow(
         Replace the results of an earlier job. Default is False.
     progress : callable, optional
         Is given a line of text at each step and run. By default they are logged.
+    config_file : path, optional
+        The file that ``config`` was read from. Like every input, it is never replaced.
 
     Returns
     -------
@@ -52,18 +60,50 @@ def run_workflow(
         With the results as its attributes.
     """
     if not isinstance(config, dict | AnalysisConfig):
-        config = NNAnalysisConfig.read(config)
-    analysis = NNAnalysis(config, progress)
-    settings = analysis.config = analysis.config.model_copy(deep=True)
-    outputs = Outputs(settings, overwrite)
+        config, config_file = NNAnalysisConfig.read(config), config
+    settings = NNAnalysisConfig.of(config).model_copy(deep=True)
     if compare and settings.compare is None:
         settings.compare = CompareConfig()
+    general, planned = settings.general, planned_files(settings, compare)
+    inputs = [*named_files(settings), *filter(None, [config_file])]
+    job = Job(general.outdir, planned, inputs, overwrite, "workflow")
+    cache = check_folder(general.cache_dir or job.folder / CACHE)
+    _check_log(settings, planned, inputs)
+    analysis = NNAnalysis(settings, progress)
     models = _read_models(settings)
     analysis.get_observations()
     analysis.check()
+    names = ["stacked"] if settings.datasets.stack else run_names(analysis.observations)
+    job.check(
+        [dataset_file(settings, name) for name in names],
+        store_files(analysis.datastore, expand(settings.observations.datastore)),
+    )
     report = Report(settings)
-    settings.general.cache_dir = settings.general.cache_dir or outputs.folder / CACHE
-    outputs.prepare(expand(settings.general.cache_dir))
+    general.cache_dir = cache
+    with job, nullcontext() if cache.resolve() == job.folder.resolve() else hold_folder(cache):
+        clear_partial_files(cache)
+        _analyse(analysis, models, compare, report)
+        with _step(analysis, f"Writing the results to {job.folder}"):
+            write_outputs(job, analysis, report)
+    if analysis.fit_result is not None and not analysis.fit_result.success:
+        raise RuntimeError(
+            f"The fit did not converge. Check the starting values in {general.models_file}. "
+            f"The datasets and {job.folder / REPORT} are written."
+        )
+    progress(f"Report: {job.folder / REPORT}")
+    return analysis
+
+
+def _check_log(config: NNAnalysisConfig, outputs: list[Path], inputs: list[PathLike]) -> None:
+    """The log is opened before all else, and is written to without asking."""
+    if (file := config.general.log.filename) is not None:
+        store = expand(config.observations.datastore)
+        runs = store_files(open_data_store(store), store)
+        check_outputs([file, *outputs], [*inputs, *runs], overwrite=True)
+
+
+def _analyse(analysis: NNAnalysis, models: Models | None, compare: bool, report: Report) -> None:
+    settings, progress = analysis.config, analysis.progress
 
     def note(text: str) -> None:
         progress(text)
@@ -86,15 +126,6 @@ def run_workflow(
     if compare:
         with _step(analysis, "Comparing the background methods"):
             progress(str(analysis.get_comparison(models)))
-    with _step(analysis, f"Writing the results to {outputs.folder}"):
-        outputs.write(analysis, report)
-    if analysis.fit_result is not None and not analysis.fit_result.success:
-        raise RuntimeError(
-            f"The fit did not converge. Check the starting values in {settings.general.models_file}"
-            f". The datasets and {outputs.folder / REPORT} are written."
-        )
-    progress(f"Report: {outputs.folder / REPORT}")
-    return analysis
 
 
 @contextmanager

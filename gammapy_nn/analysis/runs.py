@@ -12,12 +12,14 @@ from gammapy.data import Observation
 from gammapy.datasets import Datasets, MapDataset
 from gammapy.makers import Maker
 
+from ..estimators.repeats import check_distinct_runs
 from ..estimators.stacking import Stack
+from ..makers import maker_file
 from ..utils.files import expand
 from ..utils.offline import offline
 from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns
-from .cache import CachedRun, digest, observation_digests, settings_digest
+from .cache import MAKER_FILES, CachedRun, digest, may_replace, observation_digests, settings_digest
 from .config import NNAnalysisConfig
 from .reduction import ReducedRun, Reduction, logged_warnings, naming_run, reading_once
 from .selection import run_names
@@ -62,6 +64,7 @@ def reduce_runs(
 ) -> tuple[Datasets, Table, Maker | None]:
     """The datasets, or their ``stack``; a row of diagnostics for each run; the maker as used."""
     general, background = config.general, config.datasets.background
+    check_distinct_runs(observations)
     names = run_names(observations)
     folder = expand(general.cache_dir or "").absolute()
     settings = settings_digest(config) if general.cache_dir else None
@@ -71,6 +74,11 @@ def reduce_runs(
         settings = digest(settings, inputs) if all(inputs) else None
         kept = folder / f"maker-{settings[:32]}.fits" if settings else None
         maker = _learnt(maker, observations, kept, config, progress)
+    elif config.datasets.type == "1d" and len(names) > 1 and not getattr(maker, "is_fitted", True):
+        log.warning(
+            "With 'learn: false' the background of each spectrum rests on its run alone, and has "
+            "a wider error than with 'learn: true'."
+        )
     tasks = [
         (name, observation, CachedRun(folder / f"run-{name}.fits", digest(settings, key)))
         if settings and key
@@ -118,9 +126,11 @@ def _learnt(
     progress(f"Learning the acceptance from {len(observations)} runs")
     learn(maker, observations, config.general.n_jobs, config.general.parallel_backend)
     if kept:
-        for old in kept.parent.glob("maker-" + "[0-9a-f]" * 32 + ".fits"):
-            old.unlink()
-        maker.write(kept, overwrite=True)
+        for old in kept.parent.glob(MAKER_FILES):
+            if may_replace(old, maker_file.KIND):
+                old.unlink(missing_ok=True)
+        if not kept.exists():
+            maker.write(kept)
     return maker
 
 

@@ -72,11 +72,11 @@ def select_ids(store: DataStore, settings: ObservationsConfig) -> list[int]:
     ids = settings.obs_ids or known
     if settings.obs_file is not None:
         ids = read_run_list(settings.obs_file, known)
-    if ids is not known:
-        if unknown := set(ids) - set(known).intersection(store.obs_ids.tolist()):
-            raise ValueError(f"{settings.datastore} has no run {_listed(sorted(unknown))}.")
-        if repeated := [obs_id for obs_id, n in Counter(ids).items() if n > 1]:
-            raise ValueError(f"Run {_listed(repeated)} is listed twice, and would count twice.")
+    if ids is not known and (unknown := set(ids) - set(known).intersection(store.obs_ids.tolist())):
+        raise ValueError(f"{settings.datastore} has no run {_listed(sorted(unknown))}.")
+    if repeated := [obs_id for obs_id, n in Counter(ids).items() if n > 1]:
+        where = f" in the index of {settings.datastore}" if ids is known else ""
+        raise ValueError(f"Run {_listed(repeated)} is listed twice{where}, and would count twice.")
     cone = settings.obs_cone
     if cone.lon is None:
         return ids

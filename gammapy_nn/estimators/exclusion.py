@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 from astropy.coordinates import SkyCoord
-from gammapy.maps import Geom, Map, WcsGeom
+from gammapy.maps import Geom, Map, MapAxis, WcsGeom
 from regions import CircleSkyRegion, CompoundSkyRegion, PointSkyRegion, Regions, SkyRegion
 
+from .energy_bins import log_edges, overlaps
 from .sky import angles, direction, sky_coord, to_icrs
 
 Exclusion: TypeAlias = Map | SkyRegion | Regions | Sequence[SkyRegion | Map] | None
@@ -32,15 +33,34 @@ def exclusion_parts(exclusion: Exclusion) -> list[Map | SkyRegion]:
     return parts
 
 
-def excluded(exclusion: Exclusion, directions: np.ndarray) -> np.ndarray:
-    """Which ``directions`` may hold a source. Beyond a map's footprint, none does.
+def excluded(
+    exclusion: Exclusion, directions: np.ndarray, axis: MapAxis | None = None
+) -> np.ndarray:
+    """Which ``directions`` may hold a source, at any energy of ``axis``.
 
-    A map with an energy axis excludes the pixels that it excludes at any energy.
+    Beyond a map's footprint, none does. A plane that excludes a whole map leaves out an energy and
+    shows no source, so it counts only if there is no other.
     """
     out = np.zeros(len(directions), bool)
     for part in exclusion_parts(exclusion):
-        out |= _in_map(part, directions) if isinstance(part, Map) else inside(part, directions)
+        if not isinstance(part, Map):
+            out |= inside(part, directions)
+            continue
+        planes = _excluded_planes(part, axis)
+        partly = ~planes.all(1)
+        out |= _look_up(part.geom, planes[partly] if partly.any() else planes, directions).any(0)
     return out
+
+
+def excluded_bins(exclusion: Exclusion, directions: np.ndarray, axis: MapAxis) -> np.ndarray:
+    """What is excluded in each bin of ``axis``, as a read-only (energies, directions) array."""
+    out = np.zeros((1, len(directions)), bool)
+    for part in exclusion_parts(exclusion):
+        if isinstance(part, Map):
+            out = out | _look_up(part.geom, _excluded_planes(part, axis), directions)
+        else:
+            out = out | inside(part, directions)
+    return np.broadcast_to(out, (axis.nbin, len(directions)))
 
 
 def inside(region: SkyRegion, directions: np.ndarray) -> np.ndarray:
@@ -83,8 +103,24 @@ def pixel_index(geom: Geom, directions: np.ndarray) -> np.ndarray:
     return np.where(within, row * nx + column, -1).astype(int)
 
 
-def _in_map(mask: Map, directions: np.ndarray) -> np.ndarray:
+def _excluded_planes(mask: Map, axis: MapAxis | None) -> np.ndarray:
+    """The excluded pixels of ``mask`` in each bin of ``axis``; a single row if all are alike.
+
+    A bin takes every plane that it overlaps. The first and last planes hold beyond their edges.
+    """
     n_pixels = np.prod(mask.geom.data_shape[-1 if mask.geom.is_hpx else -2 :])
-    free = (np.nan_to_num(mask.data, nan=1).reshape(-1, n_pixels) > 0.5).all(0)
-    index = pixel_index(mask.geom, directions)
-    return (index >= 0) & ~free[index]
+    planes = np.nan_to_num(mask.data, nan=1).reshape(-1, n_pixels) <= 0.5
+    if (planes == planes[0]).all():
+        return planes[:1]
+    own, *others = mask.geom.axes
+    if others or not own.unit.is_equivalent("TeV"):
+        return planes.any(0, keepdims=True)
+    if axis is None or not axis.unit.is_equivalent("TeV"):
+        return planes
+    edges = np.concatenate([[-np.inf], log_edges(own)[1:-1], [np.inf]])
+    return np.array([planes[row].any(0) for row in overlaps(log_edges(axis), edges)])
+
+
+def _look_up(geom: Geom, images: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    index = pixel_index(geom, directions)
+    return (index >= 0) & images[..., index]

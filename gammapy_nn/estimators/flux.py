@@ -1,6 +1,10 @@
 """A source's flux: points, a map and gammapy models."""
 
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from astropy import units as u
@@ -15,8 +19,9 @@ from gammapy.modeling.models import (
     TemplateSpatialModel,
     TemplateSpectralModel,
 )
+from gammapy.utils.scripts import to_yaml, write_yaml
 
-from ..utils.files import PathLike, atomic_path, check_writable
+from ..utils.files import PathLike, atomic_path, check_outputs, expand
 from .scaling import N_SIGMA_UL, NORMS
 
 DNDE_UNIT, FLUX_UNIT = u.Unit("cm-2 s-1 TeV-1"), u.Unit("cm-2 s-1")
@@ -101,18 +106,34 @@ class Flux:
 
 def write_models(models: Models, path: PathLike, overwrite: bool) -> None:
     """Write a YAML file that ``Models.read`` opens, and each model's image beside it."""
-    path = check_writable(path, overwrite)
-    images = [path.with_name(f"{path.stem}-{model.name}.fits") for model in models]
-    for image in images:
-        check_writable(image, overwrite)
-    with atomic_path(path, overwrite) as partial:
+    path = expand(path)
+    images = [model_image(path, model.name) for model in models]
+    check_outputs([path, *images], [], overwrite)
+    with ExitStack() as staged:
+        partial, components = staged.enter_context(atomic_path(path, overwrite)), []
         for model, image in zip(models, images, strict=True):
-            model.spatial_model.filename = str(partial.with_name(image.name))
-        models.write(partial, write_covariance=False)
-        text = partial.read_text().replace(f"{partial.parent}/", "")
-        partial.write_text(text)
-        for image in images:
-            partial.with_name(image.name).replace(image)
+            model.spatial_model.write(filename=staged.enter_context(atomic_path(image, overwrite)))
+            model.spatial_model.filename = image.name  # so that the folder can move
+            components.append(model.to_dict())
+        write_yaml(to_yaml({"components": components}), partial)
+
+
+def model_image(path: Path, name: str) -> Path:
+    """Where `write_models` puts the image of the model ``name``."""
+    return path.with_name(f"{path.stem}-{name}.fits")
+
+
+def possible_model_images(path: Path, others: Iterable[Path] = ()) -> list[Path]:
+    """The images that a result may write beside ``path``, before it is known.
+
+    That is the image of a single source, and those of several that exist or are among ``others``.
+    """
+    single = model_image(path, "source")
+    name = re.compile(re.escape(single.stem) + r"(-\d+){1,2}\.fits")
+    beside = {
+        other.name for other in (*path.parent.glob("*"), *others) if name.fullmatch(other.name)
+    }
+    return [single, *map(path.with_name, sorted(beside))]
 
 
 def flux_points(

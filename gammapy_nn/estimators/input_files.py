@@ -1,20 +1,17 @@
 """Counts, masks and regions from the files that users have."""
 
 import math
-import warnings
 
 from astropy.io import fits
-from astropy.utils.exceptions import AstropyUserWarning
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.maps import Map
-from regions import Regions, SkyRegion
+from regions import PointSkyRegion, SkyRegion
 
 from ..utils.files import PathLike, existing_file
 from ..utils.fits_file import open_fits
 from .exclusion import exclusion_parts
 from .field import MAX_BINS
-
-MAX_REGION_BYTES = 10**7
+from .region_files import read_regions
 
 
 def read_counts(path: PathLike, hdu: str | None = None) -> MapDataset:
@@ -48,26 +45,8 @@ def read_exclusion(path: PathLike | None) -> Map | list[SkyRegion] | None:
     regions = read_regions(path)
     if not all(region.meta.get("include", True) for region in regions):
         raise ValueError(f"Every region in {path} is excluded, so leave out the minus sign.")
-    exclusion_parts(regions)
-    return regions
-
-
-def read_regions(path: PathLike) -> list[SkyRegion]:
-    """The sky regions of a DS9 file or, by its suffix, a CRTF file."""
-    path = existing_file(path)
-    if path.stat().st_size > MAX_REGION_BYTES:
-        raise ValueError(f"{path} is above {MAX_REGION_BYTES:,} bytes: it is no region file.")
-    form = "crtf" if path.suffix.lower() == ".crtf" else "ds9"
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", AstropyUserWarning)  # a line that would be skipped
-            regions = list(Regions.parse(path.read_text("utf-8-sig"), format=form))
-    except Exception as error:
-        raise ValueError(f"Cannot read {path} as a {form.upper()} region file: {error}") from error
-    if not regions or not all(isinstance(region, SkyRegion) for region in regions):
-        raise ValueError(
-            f"{path} must hold regions in sky coordinates, such as 'icrs; circle(...)'."
-        )
+    if any(isinstance(region, PointSkyRegion) for region in regions):
+        raise ValueError(f"{path} holds a point region, which excludes nothing. Give it a size.")
     return regions
 
 

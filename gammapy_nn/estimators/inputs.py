@@ -8,6 +8,7 @@ from gammapy.datasets import Datasets, MapDataset
 from gammapy.maps import Geom, Map
 
 from .field import MAX_BINS, Field, check_geom
+from .repeats import check_distinct_datasets, check_distinct_events
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
                 "An EventList needs a geometry to be binned on: run(events, geom=geom)."
             )
         check_geom(geom)
+        check_distinct_events(data)
         counts = Map.from_geom(geom)
         counts.fill_events(data)
         data = counts
@@ -38,13 +40,12 @@ def as_datasets(data: Input, geom: Geom | None) -> list[MapDataset]:
             )
     if not datasets:
         raise ValueError("The list of datasets is empty.")
-    if len(set(map(id, datasets))) < len(datasets):
-        raise ValueError("The same dataset is given twice.")
     n_bins = sum(d.counts.data.size for d in datasets if d.counts is not None)
     if len(datasets) > 1 and n_bins > MAX_BINS:
         raise ValueError(
             f"The datasets have {n_bins:,} bins, above the limit of {MAX_BINS:,}. Stack them."
         )
+    check_distinct_datasets(datasets)
     return datasets
 
 

@@ -21,6 +21,13 @@ class RunBuilder:
     cubes: list[Cube]
     kinds: list[str]
 
+    @property
+    def free_shape(self) -> bool:
+        """Whether nothing tells smooth emission from the acceptance: no template, no wobble."""
+        pointings = [Pointing.of_dataset(field.dataset) for field in self.fields]
+        places = {tuple(pointing.direction.round(4)) for pointing in pointings if pointing}
+        return set(self.kinds) == {"smooth"} and (len(places) < 2 or not all(pointings))
+
     def __call__(
         self, rng: np.random.Generator, stretch: float, like: list[Run] | None
     ) -> list[Run]:

@@ -1,5 +1,7 @@
 """Figures of a `SeparationResult`."""
 
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 from gammapy.maps import Map, WcsNDMap
@@ -44,22 +46,35 @@ def peek(result: SeparationResult, truth: Map | None) -> Figure:
     return figure
 
 
+def overview_paths(path: PathLike, flux: bool, several: bool, light_curve: bool) -> dict[str, Path]:
+    """The files of `save_overview` for a result with these parts, by their suffix."""
+    path = expand(path)
+    wanted = {"": True, "-flux": flux, "-sources": several, "-light-curve": light_curve}
+    return {suffix: path.with_stem(path.stem + suffix) for suffix in wanted if wanted[suffix]}
+
+
 def save_overview(
     result: SeparationResult, path: PathLike, overwrite: bool, truth: Map | None = None
 ) -> None:
     """Write `peek` to ``path``; the flux, sources and light curve, if any, go beside it."""
-    figures, path = {"": peek(result, truth)}, expand(path)
-    if result.components["source"].flux:
-        figures["-flux"] = plot_flux(result)
-    if len(result.sources) > 1:
-        figures["-sources"] = plot_sources(result)
-    if result.light_curve:
-        figures["-light-curve"], ax = plt.subplots(figsize=(10, 4), layout="constrained")
-        plot_light_curve(result, ax)
-    for suffix, figure in figures.items():
-        with atomic_path(path.with_stem(path.stem + suffix), overwrite) as partial:
+    draw = {
+        "": lambda: peek(result, truth),
+        "-flux": lambda: plot_flux(result),
+        "-sources": lambda: plot_sources(result),
+        "-light-curve": lambda: _light_curve_figure(result),
+    }
+    parts = result.components["source"].flux, len(result.sources) > 1, result.light_curve
+    for suffix, file in overview_paths(path, *map(bool, parts)).items():
+        figure = draw[suffix]()
+        with atomic_path(file, overwrite) as partial:
             figure.savefig(partial, dpi=90)
         plt.close(figure)
+
+
+def _light_curve_figure(result: SeparationResult) -> Figure:
+    figure, ax = plt.subplots(figsize=(10, 4), layout="constrained")
+    plot_light_curve(result, ax)
+    return figure
 
 
 def plot_spectra(result: SeparationResult, ax: Axes | None, truth: Map | None) -> Axes:

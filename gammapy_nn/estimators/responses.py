@@ -5,10 +5,11 @@ import torch
 from astropy.coordinates import SkyCoord
 from gammapy.datasets.evaluator import PSF_CONTAINMENT
 from gammapy.irf import EDispKernel, PSFKernel
-from gammapy.maps import Geom
+from gammapy.maps import Geom, MapAxis
 from gammapy.modeling.models import PowerLawSpectralModel
 
 from ..fields.folding import TYPICAL_INDEX, Box, Optics, Response
+from .energy_bins import log_edges
 from .exclusion import Exclusion, excluded
 from .field import Field
 from .sky import pixel_directions, pixel_size, plane_coordinates, sky_coord
@@ -57,7 +58,7 @@ def check_irfs(fields: list[Field]) -> None:
 
 def energy_band(fields: list[Field]) -> tuple[float, float]:
     """Natural log of the least and greatest energy that is fitted, in TeV."""
-    edges = [np.log(field.geom.axes[0].edges.to_value("TeV")) for field in fields]
+    edges = [log_edges(field.geom.axes[0]) for field in fields]
     planes = [np.flatnonzero(field.mask.any(1)) for field in fields]
     pairs = np.array([e[[p[0], p[-1] + 1]] for e, p in zip(edges, planes, strict=True)])
     return float(pairs.min()), float(pairs.max())
@@ -73,7 +74,8 @@ def make_optics(
     directions = pixel_directions(reference)
     allowed = np.isfinite(directions).all(1)
     if exclusion is not False:
-        allowed[allowed] = excluded(exclusion, directions[allowed])
+        band = MapAxis.from_energy_edges(np.exp(energy_band(fields)), unit="TeV")
+        allowed[allowed] = excluded(exclusion, directions[allowed], band)
     return Optics(
         torch.as_tensor(allowed.reshape(reference.data_shape[-2:]), device=device),
         energy_band(fields),

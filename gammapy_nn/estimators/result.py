@@ -83,7 +83,8 @@ class SeparationResult:
     components : dict of `Component`
         "source", "background" and, if there are several sources, "source 0" and so on.
     source_counts_interval : (float, float)
-        95% interval on `source_counts`. It spans what the data cannot decide.
+        95% interval on `source_counts`. It spans what the data cannot decide. With no source
+        accepted, it ends at the limit for the widest emission that could have been missed.
     ts : float
         Twice the log-likelihood gain over background alone. It is not chi-square distributed.
     p_value : float

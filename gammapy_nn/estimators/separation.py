@@ -199,7 +199,7 @@ class EnsembleSeparationEstimator(Estimator):
                 cube.off = (cube.xy - (low + high) / 2).norm(dim=1) > (high - low + 1).min() / 3
             else:
                 cube.off = torch.as_tensor(
-                    ~excluded(self.exclusion_mask, field.directions), device=device
+                    ~excluded(self.exclusion_mask, field.directions, field.axis), device=device
                 )
         hats = torch.cat([cube.off for cube in cubes if cube.off is not None])
         if hats.all() and not self.off_fraction:
@@ -238,7 +238,9 @@ class EnsembleSeparationEstimator(Estimator):
             optics = make_optics(
                 fields, reference, hard_hat and self.exclusion_mask, cubes[0].xy.device
             )
-        return separate(builder, *common, n_sources, anchors, self.n_steps, progress, optics)
+        return separate(
+            builder, *common, n_sources, anchors, self.n_steps, progress, optics, builder.free_shape
+        )
 
     def _provenance(self, kinds: list[str]) -> dict:
         seed = self.random_state

@@ -4,27 +4,28 @@ import copy
 
 from gammapy.data import GTI
 from gammapy.datasets import MapDataset, MapDatasetOnOff
-from gammapy.irf import EDispKernelMap, EDispMap
+from gammapy.irf import EDispMap
+
+from .dispersion import safe_dispersion
 
 
 class Stack:
     """Datasets stacked one by one, at a cost that grows no faster than their number.
 
-    Maps go into the empty dataset ``total``; spectra, and maps of one geometry, need none. With
-    ``as_gammapy``, the result also has the fault that `_masked_dispersion` describes.
+    Maps go into the empty dataset ``total``; spectra, and maps of one geometry, need none.
     """
 
-    def __init__(
-        self, total: MapDataset | None = None, name: str = "stacked", as_gammapy: bool = False
-    ) -> None:
-        self._total, self._name, self._as_gammapy = total, name, as_gammapy
+    def __init__(self, total: MapDataset | None = None, name: str = "stacked") -> None:
+        self._total, self._name = total, name
         self._gtis: list[GTI] = []
 
     def add(self, dataset: MapDataset) -> None:
         """Add the safe bins of ``dataset``."""
-        if not (self._as_gammapy or dataset.counts.geom.is_region):
+        if not dataset.counts.geom.is_region:
             dataset = copy.copy(dataset)
-            dataset.edisp = _masked_dispersion(dataset)
+            if type(dataset.edisp) is EDispMap:
+                dataset.edisp = dataset.edisp.to_edisp_kernel_map(dataset.counts.geom.axes[0])
+            dataset.edisp = safe_dispersion(dataset)
         if self._total is None:
             self._total = dataset.to_masked(name=self._name)
             return
@@ -60,19 +61,3 @@ def stacked(datasets: list[MapDataset], name: str) -> MapDataset:
             part.background = None
         stack.add(part)
     return stack.result()
-
-
-def _masked_dispersion(dataset: MapDataset) -> EDispKernelMap | None:
-    """The dispersion of a map dataset without its unsafe energies, ready to be stacked.
-
-    gammapy 2.1 interpolates the mask for this, and rounding can keep the bin below a run's
-    threshold. Its stack then expects counts there from runs that gave none.
-    """
-    edisp = dataset.edisp
-    if not isinstance(edisp, EDispMap | EDispKernelMap) or dataset.mask_safe is None:
-        return edisp
-    if isinstance(edisp, EDispMap):
-        edisp = edisp.to_edisp_kernel_map(dataset.counts.geom.axes[0])
-    safe = dataset.mask_safe.data.reshape(len(dataset.mask_safe.data), -1).any(1)
-    masked = edisp.edisp_map.copy(data=edisp.edisp_map.data * safe[:, None, None])
-    return EDispKernelMap(masked, edisp.exposure_map)

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..estimators.exclusion import Exclusion, excluded
+from ..estimators.energy_bins import log_edges
+from ..estimators.exclusion import Exclusion, excluded, excluded_bins
 from ..estimators.field import Field
 from ..estimators.joint import field_radius
 from ..estimators.pointing import Pointing
@@ -19,6 +20,7 @@ from ..fields.model import Model
 from ..fields.optimiser import Fit, minimise
 from ..fields.posterior import Curvature, Posterior
 from ..fields.run import Cube, Run
+from ..fields.weights import Prior
 from .field_of_view import MIN_COUNTS, CannotModel
 from .learned import Learned
 
@@ -35,7 +37,7 @@ NO_TEMPLATE = 20.0
 class Adapted:
     """A fitted background. ``run`` has all pixels of ``field``, and ``fit`` its coarser cells.
 
-    ``hidden`` marks the pixels that were left out, and ``found`` those of them that a search chose.
+    ``hidden`` marks the bins that were left out, and ``found`` the pixels that a search chose.
     ``usual`` is the prior width of each weight before any data were seen.
     """
 
@@ -72,15 +74,19 @@ class Adapter:
         acceptance: Learned | None,
         known: np.ndarray | None = None,
         hidden: np.ndarray | None = None,
+        shared: float = 0.0,
     ) -> Adapted:
         """Fit ``field``, beside the ``known`` counts and without the ``hidden`` pixels.
 
         Its template is ``field.dataset.background``, if it has one, and the ``acceptance``.
+        Their error may be one that many runs share: ``shared`` times the usual variance of the
+        run's correction is added to its prior, so that the fit leans less on them.
         """
         found = excluded(self.learned and self.learned.sources, field.directions)
-        given = found | excluded(self.exclusion, field.directions)
+        given = found | excluded_bins(self.exclusion, field.directions, field.axis)
         hidden = given if hidden is None else given | hidden
-        _check(field, hidden)
+        templated = field.has_template() and not (acceptance and acceptance.outright)
+        _check(field, hidden, templated)
         cube, learn = starting_cube(field, pointing, acceptance)
         cube.known = None if known is None else torch.as_tensor(known)
 
@@ -103,7 +109,7 @@ class Adapter:
             coarse, side = coarsened(build(given), SEARCH_CELLS)
             found = found | source_footprint(coarse, cell_positions(cube.xy, side))
             hidden = hidden | found
-            _check(field, hidden)
+            _check(field, hidden, templated)
         run = build(hidden)
         usual = [term.weights.width for term in run.own]
         if pointing is not None:
@@ -111,6 +117,11 @@ class Adapter:
         for term in run.own:
             term.weights.prior.release(restart=False)
         fit = minimise(Model([coarsened(run, N_CELLS)[0]]), tolerance=0.1)
+        if shared:
+            for weights, width in zip(fit.model.weights, usual, strict=True):
+                weights.prior = Prior.fixed((weights.width**2 + shared * width**2).sqrt())
+                weights.group = torch.arange(len(weights))
+            fit = minimise(fit.model, tolerance=0.1, tune=False)
         return Adapted(field, run, fit, hidden, found, torch.cat(usual))
 
 
@@ -127,15 +138,22 @@ def starting_cube(
         cube.template = cube.template * torch.as_tensor(field.solid_angles())
     if acceptance is None or pointing is None:
         return cube, learn
-    edges = torch.as_tensor(np.log(field.geom.axes[0].edges.to_value("TeV")))
+    edges = torch.as_tensor(log_edges(field.axis))
     factor = acceptance.acceptance().in_bins(edges, pointing.view(field.directions), outright)
     return replace(cube, template=cube.template * factor), False
 
 
-def _check(field: Field, hidden: np.ndarray) -> None:
+def _check(field: Field, hidden: np.ndarray, templated: bool) -> None:
+    free = field.mask & ~hidden
     if not field.mask.any():
         raise CannotModel("its mask leaves no bin to fit")
-    if not field.mask[:, ~hidden].any():
+    if not free.any():
         raise CannotModel("the whole field is excluded")
-    if (total := field.counts[:, ~hidden].sum()) < MIN_COUNTS:
+    if (total := field.counts[free].sum()) < MIN_COUNTS:
         raise CannotModel(f"it has only {total:.0f} counts outside the excluded regions")
+    if not templated and (unseen := np.flatnonzero(hidden.all(1) & field.mask.any(1))).size:
+        low, high = field.geom.axes[0].edges[[unseen[0], unseen[0] + 1]]
+        raise CannotModel(
+            f"the whole field is excluded from {low:.3g} to {high:.3g}, and no template tells "
+            "the background there"
+        )

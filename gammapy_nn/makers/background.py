@@ -15,6 +15,7 @@ from gammapy.makers import Maker
 from gammapy.maps import Map
 from gammapy.modeling.models import Models
 
+from ..estimators.dispersion import safe_dispersion
 from ..estimators.exclusion import Exclusion, exclusion_parts
 from ..estimators.field import Field, check_geom
 from ..estimators.pointing import Pointing, run_column
@@ -24,12 +25,13 @@ from ..utils.seeds import RandomState, member_seeds
 from ..utils.threads import thread_map, torch_threads
 from . import datasets
 from .adapt import Adapted, Adapter, starting_cube
-from .field_of_view import CannotModel, Events, has_template, project_template
+from .field_of_view import CannotModel, Events
 from .irf import as_irf, irf_axis
 from .learned import Learned
 from .maker_file import read_maker, write_maker
 from .reading import read_samples
 from .region import OnRegion, as_on_off, region_background
+from .template import has_template, project_template, refine_template
 from .training import learn
 from .uncertainty import error_map, mode_models
 
@@ -40,6 +42,9 @@ FLOOR = 1e-30
 
 PIXELS_PER_RADIUS = 20
 """Of the map behind a spectrum or a response."""
+
+STACKED_RUNS = 50
+"""A spectrum that `fit` has not seen is made to be stacked with so many runs."""
 
 
 class NNBackgroundMaker(Maker):
@@ -53,8 +58,9 @@ class NNBackgroundMaker(Maker):
     Parameters
     ----------
     exclusion_mask : `~gammapy.maps.Map`, `~regions.SkyRegion` or list of regions, optional
-        A map that is True where there is no source, or the regions that hold sources. Nothing is
-        excluded beyond a map's footprint. By default each dataset is searched for sources.
+        A map that is True where there is no source, or the regions that hold sources. A map may
+        depend on energy, and excludes nothing beyond its footprint. By default each dataset is
+        searched for sources.
     use_irf : bool, optional
         Start from the background template, where there is one. Default is True.
     random_state : int, optional
@@ -112,7 +118,8 @@ class NNBackgroundMaker(Maker):
         maker : `NNBackgroundMaker`
             This maker.
         """
-        with _engine(), thread_map(local_jobs(n_jobs)) as each:
+        each = thread_map(local_jobs(n_jobs))
+        with _engine():
             data = read_samples(observations, self.use_irf, n_jobs, parallel_backend)
             self._learned = learn(*data, self.exclusion_mask, self.random_state, each)
         return self
@@ -133,8 +140,9 @@ class NNBackgroundMaker(Maker):
         Returns
         -------
         dataset : `~gammapy.datasets.MapDataset` or `~gammapy.datasets.SpectrumDatasetOnOff`
-            The same map dataset, with its ``background`` set and a neutral background model; or
-            a spectrum whose OFF counts carry the background and its uncertainty.
+            The same map dataset, with its ``background`` set, a neutral background model and no
+            dispersion into unsafe energies; or a spectrum whose OFF counts carry the background
+            and its uncertainty.
         """
         datasets.check_filled(dataset)
         with _engine():
@@ -221,6 +229,7 @@ class NNBackgroundMaker(Maker):
         datasets.set_background(dataset, adapted.field.to_map(counts), template)
         if not known:
             del dataset.background._nn_original
+        dataset.edisp = safe_dispersion(dataset)
         datasets.record(dataset, datasets.diagnose(adapted))
         return dataset
 
@@ -234,6 +243,8 @@ class NNBackgroundMaker(Maker):
             projected = project_template(dataset.counts.geom, observation)
             if projected is not None or usable:
                 template, usable, original = projected, projected is not None, True
+        elif pointing and observation is not None and template is not None:
+            template = refine_template(template, observation)
         # A dataset alone does not say where the threshold is, which the acceptance depends on.
         placed = pointing and (observation is not None or np.isfinite(pointing.conditions[2]))
         learned = self._acceptance_for(pointing, usable and original) if placed else None
@@ -258,6 +269,7 @@ class NNBackgroundMaker(Maker):
         events, axis = self._events(observation), dataset.counts.geom.axes[0]
         region = OnRegion(dataset.counts.geom, events)
         learned = self._acceptance_for(events.pointing, has_template(observation))
+        n_runs, shared = _stack_allowance(learned, str(observation.obs_id), events.pointing)
         try:
             radius, offsets = events.radius(), region.offsets(events.pointing.direction)
             if offsets.max() > 3 * radius:
@@ -271,12 +283,11 @@ class NNBackgroundMaker(Maker):
                 safe = dataset.mask.data.reshape(-1, 1).astype(bool)
                 field = replace(field, mask=field.mask & safe, counts=field.counts * safe)
             adapted = self._adapter().adapt(
-                field, events.pointing, learned, hidden=coverage.max(0) > 0
+                field, events.pointing, learned, hidden=coverage.max(0) > 0, shared=shared
             )
         except (CannotModel, FloatingPointError) as cause:
             empty = as_on_off(dataset, np.zeros(axis.nbin), np.ones(axis.nbin))
             return _failed(empty, observation, cause)
-        n_runs = max(learned.n_near(events.pointing), 1) if learned else 1
         on_off = as_on_off(dataset, *region_background(adapted, coverage, n_runs))
         datasets.record(on_off, datasets.diagnose(adapted))
         return on_off
@@ -315,9 +326,7 @@ class NNBackgroundMaker(Maker):
 
     def _as_fitted(self, pointing: Pointing | None, obs_id: str) -> Pointing | None:
         """A run that `fit` has seen, or any part of it, keeps the conditions found then."""
-        fitted = self._learned.pointings.get(obs_id) if self._learned else None
-        same = pointing and fitted and fitted.direction @ pointing.direction > 1 - 1e-10
-        return fitted if same else pointing
+        return (pointing and self._learned and self._learned.fitted(obs_id, pointing)) or pointing
 
     def _events(self, observation: Observation) -> Events:
         events = Events.of(observation)
@@ -341,6 +350,17 @@ class NNBackgroundMaker(Maker):
 def _engine() -> Iterator[None]:
     with torch_threads(1), torch.inference_mode():
         yield
+
+
+def _stack_allowance(learned: Learned | None, obs_id: str, pointing: Pointing) -> tuple[int, float]:
+    """How much of the usual variance to add to a spectrum's prior: for its error, and for its fit.
+
+    gammapy stacks OFF counts as independent, but the runs share the error of what they start from.
+    `fit` has corrected that for the runs it saw, so only their errors need to allow for each other.
+    """
+    if learned and learned.fitted(obs_id, pointing):
+        return learned.n_near(pointing), 0.0
+    return 0, STACKED_RUNS / (len(learned.pointings) if learned else 1)
 
 
 def _failed(dataset: MapDataset, observation: Observation | None, cause: Exception) -> MapDataset:

@@ -77,7 +77,7 @@ def diagnose(adapted: Adapted) -> dict:
     expected = (model.expected(model.runs[0]) * cube.mask).sum(0)
     values = {
         "NN_COUNTS": float(cube.counts.sum()),
-        "NN_EXCLUDED": float(adapted.hidden[field.mask.any(0)].mean()),
+        "NN_EXCLUDED": float(adapted.hidden[field.mask.any(1)][:, field.mask.any(0)].mean()),
         "NN_FOUND": float(adapted.found[field.mask.any(0)].mean()),
         "NN_ERROR": float(gradient @ adapted.fit.posterior.solve(gradient)) ** 0.5 / total,
         "NN_CHI2": float(((cube.counts.sum(0) - expected) ** 2 / expected).nanmean()),

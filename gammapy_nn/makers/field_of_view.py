@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset
-from gammapy.maps import Geom, Map, MapAxis, WcsGeom
+from gammapy.maps import Map, MapAxis, WcsGeom
 from scipy.spatial import ConvexHull, QhullError
 
+from ..estimators.energy_bins import log_edges
 from ..estimators.exclusion import pixel_index
 from ..estimators.field import Field
 from ..estimators.pointing import Pointing
 from ..estimators.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
-from ..utils.irf_gaps import QuickMapDatasetMaker
+from .template import project_template
 
 CORE_SHARE = 0.8
 """The field's radius is the offset that holds this share of the events."""
@@ -78,7 +79,7 @@ class Events:
         centre = self.pointing.direction
         npix = 2 * int(np.ceil(reach / pixel)) + 1
         geom = WcsGeom.create(npix, pixel, "TAN", "icrs", axes=[axis], skydir=sky_coord(centre))
-        plane = np.searchsorted(np.log(axis.edges.to_value("TeV")), self.log_energy, "right") - 1
+        plane = np.searchsorted(log_edges(axis), self.log_energy, "right") - 1
         place = pixel_index(geom, self.directions)
         keep = (plane >= 0) & (plane < axis.nbin) & (place >= 0)
         counts = np.bincount((plane * npix**2 + place)[keep], minlength=axis.nbin * npix**2)
@@ -111,16 +112,3 @@ class Events:
         except (QhullError, ValueError):
             return np.zeros(len(xy), bool)
         return (xy @ faces[:, :2].T + faces[:, 2]).max(1) < -margin
-
-
-def project_template(geom: Geom, observation: Observation) -> Map | None:
-    """The observation's background response on ``geom``, as gammapy projects it."""
-    if not has_template(observation):
-        return None
-    with np.errstate(over="ignore"):  # gammapy extrapolates beyond the response, then drops that
-        return QuickMapDatasetMaker().make_background(geom, observation)
-
-
-def has_template(observation: Observation) -> bool:
-    """Whether the observation comes with a background response."""
-    return "bkg" in observation.available_irfs

@@ -1,6 +1,8 @@
 """What `NNBackgroundMaker.fit` has learned, as plain arrays that workers and files can hold."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import count, takewhile
 
 import numpy as np
 import torch
@@ -18,7 +20,8 @@ class Learned:
     """An acceptance and the sources that were found beside it.
 
     ``outright`` says that the acceptance is a rate per second, steradian and unit of log energy,
-    and not a correction to a template. ``pointings`` are by observation id.
+    and not a correction to a template. ``pointings`` are by observation id; further runs of one
+    id are numbered, as in "7#2".
     """
 
     arrays: dict[str, np.ndarray]
@@ -34,6 +37,26 @@ class Learned:
         tensors |= {"nodes": acceptance.nodes, "conditions": acceptance.conditions}
         tensors["scatter"] = acceptance.scatter.width
         return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+
+    @staticmethod
+    def named(runs: list[tuple[str, Pointing]]) -> dict[str, Pointing]:
+        """The ``pointings`` of runs with these ids."""
+        seen: Counter[str] = Counter()
+        pointings = {}
+        for obs_id, pointing in runs:
+            seen[obs_id] += 1
+            pointings[_key(obs_id, seen[obs_id])] = pointing
+        return pointings
+
+    def fitted(self, obs_id: str, pointing: Pointing) -> Pointing | None:
+        """The fitted run of this id and direction; of several, that nearest in zenith angle."""
+        keys = takewhile(self.pointings.__contains__, (_key(obs_id, n) for n in count(1)))
+        runs = (self.pointings[key] for key in keys)
+        return min(
+            (run for run in runs if run.direction @ pointing.direction > 1 - 1e-10),
+            key=lambda run: abs(run.conditions[0] - pointing.conditions[0]),
+            default=None,
+        )
 
     def acceptance(self) -> Acceptance:
         """The network, with the scatter between runs as the prior of the next one."""
@@ -56,3 +79,7 @@ class Learned:
         """The number of its runs that could be stacked with one at ``pointing``."""
         cosines = np.array([p.direction for p in self.pointings.values()]) @ pointing.direction
         return int((cosines > np.cos(np.radians(1.5 * self.radius))).sum())
+
+
+def _key(obs_id: str, number: int) -> str:
+    return obs_id if number == 1 else f"{obs_id}#{number}"

@@ -9,9 +9,11 @@ from functools import partial
 import numpy as np
 from gammapy.data import Observation
 
+from ..estimators.repeats import check_distinct_runs
 from ..utils.parallel import ordered_map
-from .field_of_view import CannotModel, Events, has_template
+from .field_of_view import CannotModel, Events
 from .sample import Binning, Sample
+from .template import has_template
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,5 @@ def _checked(observations: Iterable[Observation]) -> list[Observation]:
         raise TypeError(f"fit needs Observations, not {type(wrong[0]).__name__}.")
     if not 0 < len(runs) <= MAX_RUNS:
         raise ValueError(f"fit needs 1 to {MAX_RUNS:,} observations, not {len(runs):,}.")
-    if len(set(map(id, runs))) < len(runs):
-        raise ValueError("The same observation is given twice.")
+    check_distinct_runs(runs)
     return runs

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from astropy import units as u
+from gammapy.data import Observation
 from gammapy.datasets import MapDataset, SpectrumDatasetOnOff
 from gammapy.maps import Map, RegionGeom
 from gammapy.modeling.models import FoVBackgroundModel
-from regions import PointSkyRegion
+from regions import CircleSkyRegion, PointSkyRegion
 
+from ..estimators.energy_bins import log_edges
 from ..estimators.exclusion import inside
 from ..estimators.field import Field
 from ..estimators.sky import direction, plane_coordinates, sky_coord, tangent_axes
@@ -25,6 +28,7 @@ class OnRegion:
     def __init__(self, geom: RegionGeom, events: Events) -> None:
         if geom.region is None or geom.axes.names != ["energy"]:
             raise ValueError("The spectrum needs an ON region and a single axis, 'energy'.")
+        check_rad_max(geom, events.observation)
         centre = direction(geom.center_skydir)
         radii = _rad_max(geom, events) if isinstance(geom.region, PointSkyRegion) else None
         half = radii.max() if radii is not None else _half_width(geom)
@@ -57,6 +61,31 @@ class OnRegion:
         return weights / field.solid_angles()
 
 
+def check_rad_max(geom: RegionGeom, observation: Observation) -> None:
+    """Refuse an ON region that the run's effective area does not describe.
+
+    A point-like response holds for the events within RAD_MAX, and for no other region.
+    """
+    region, rad_max, run = geom.region, observation.rad_max, observation.obs_id
+    if isinstance(region, PointSkyRegion):
+        if rad_max is None:
+            raise ValueError(
+                f"A point region needs RAD_MAX, which observation {run} lacks. "
+                "Give the ON region a size."
+            )
+    elif rad_max is not None:
+        radii = rad_max.quantity.to("deg")
+        if not (isinstance(region, CircleSkyRegion) and u.allclose(region.radius, radii, 1e-3)):
+            sizes = " to ".join(
+                f"{r:.3g}" for r in np.unique([radii.min().value, radii.max().value])
+            )
+            raise ValueError(
+                f"The response of observation {run} is point-like, and holds only within its "
+                f"RAD_MAX of {sizes} deg. Make the ON region a PointSkyRegion (in YAML, give it "
+                "no radius)."
+            )
+
+
 def _half_width(geom: RegionGeom) -> float:
     """Of a square about the centre that holds the region however it is turned, in degrees."""
     box = geom.region.to_pixel(geom.wcs).bounding_box
@@ -69,12 +98,7 @@ def _half_width(geom: RegionGeom) -> float:
 def _rad_max(geom: RegionGeom, events: Events) -> np.ndarray:
     """The r.m.s. radius of the energy-dependent cut in each bin, in degrees."""
     rad_max, axis = events.observation.rad_max, geom.axes[0]
-    if rad_max is None:
-        raise ValueError(
-            f"A point region needs RAD_MAX, which observation {events.observation.obs_id} lacks. "
-            "Give the ON region a size."
-        )
-    edges = np.log(axis.edges.to_value("TeV"))
+    edges = log_edges(axis)
     log_energy = np.concatenate([events.log_energy, (edges[1:] + edges[:-1]) / 2])
     offset = geom.center_skydir.separation(sky_coord(events.pointing.direction))
     energy = (np.exp(log_energy) * axis.edges[0].to("TeV").unit).to(axis.unit)

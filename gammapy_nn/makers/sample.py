@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from gammapy.maps import MapAxis
 
-from ..estimators.exclusion import Exclusion, excluded, exclusion_parts
+from ..estimators.exclusion import Exclusion, excluded_bins, exclusion_parts
 from ..estimators.pointing import Pointing
 from ..estimators.sky import tangent_axes
 from ..fields.acceptance import Acceptance, View, energy_nodes
@@ -50,6 +50,7 @@ class Sample:
     name: str
     pointing: Pointing
     pixel: float
+    axis: MapAxis
     energies: np.ndarray
     directions: np.ndarray
     counts: np.ndarray
@@ -79,6 +80,7 @@ class Sample:
             field.dataset.name,
             events.pointing,
             pixel,
+            axis,
             (edges[1:] + edges[:-1]) / 2,
             field.directions[seen],
             counts.astype(np.min_scalar_type(int(counts.max()))),
@@ -91,22 +93,23 @@ class Sample:
         return torch.as_tensor(self.energies)
 
     def hidden(self, exclusion: Exclusion) -> np.ndarray:
-        """The pixels that ``exclusion`` touches."""
+        """The bins that ``exclusion`` touches."""
         if not exclusion_parts(exclusion):
-            return np.zeros(len(self.directions), bool)
+            return np.broadcast_to(False, self.counts.shape)
         corners = np.array([[0, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]]) * 0.4 * self.pixel
         shifts = np.radians(corners) @ tangent_axes(self.pointing.direction)[:2]
         points = (self.directions + shifts[:, None]).reshape(-1, 3)
         points /= np.linalg.norm(points, axis=1, keepdims=True)
-        return excluded(exclusion, points).reshape(len(shifts), -1).max(0)
+        touched = excluded_bins(exclusion, points, self.axis)
+        return np.logical_or.reduce(np.split(touched, len(shifts), axis=1))
 
     def cube(self, hidden: np.ndarray) -> tuple[Cube, View]:
-        """The engine's cube, without the ``hidden`` pixels, and the run's view of it."""
+        """The engine's cube, without the ``hidden`` bins, and the run's view of it."""
         view = self.pointing.view(self.directions)
         counts, template = (torch.as_tensor(a.astype(float)) for a in (self.counts, self.template))
         mask = (template > 0).double()
         cube = Cube(counts, mask, view.fov / self.pixel, self.log_energy, template)
-        return cube.without(torch.as_tensor(hidden)), view
+        return cube.without(torch.tensor(hidden)), view
 
     def shaped(self, acceptance: Acceptance) -> np.ndarray:
         """The template times the part of the ``acceptance`` that depends on position."""

@@ -81,7 +81,7 @@ def _stack(
         inner = sample.directions @ sample.pointing.direction > np.cos(
             np.radians(acceptance.radius)
         )
-        expected, free = sample.shaped(acceptance), inner & ~hidden[sample]
+        expected, free = sample.shaped(acceptance), inner & ~hidden[sample].any(0)
         spectrum = sample.counts[:, free].sum(1, dtype=float)
         expected *= (spectrum / (expected[:, free].sum(1) + 1e-300))[:, None]
         above = sample.energies > sample.pointing.conditions[2]

@@ -69,14 +69,14 @@ def learn(
     batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
     _combine(first, (train(batch, hidden, {}, tune=False) for batch in batches))
     _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
-    pointings = {sample.name: sample.pointing for sample in samples}
+    pointings = Learned.named([(sample.name, sample.pointing) for sample in samples])
     return Learned(Learned.arrays_of(acceptance), radius, outright, pointings, sources)
 
 
 def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[Sample]:
     usable = []
     for sample in samples:
-        if sample.counts[:, ~hidden[sample]].sum() >= MIN_COUNTS:
+        if sample.counts[~hidden[sample]].sum() >= MIN_COUNTS:
             usable.append(sample)
         elif warn:
             log.warning(
@@ -131,7 +131,7 @@ def _fit_spectrum(samples: list[Sample], hidden: Hidden, acceptance: Acceptance)
     scatter = Prior.of([(0.2, 0.2, 3.0), (0.1, 0.1, 3.0)], one)
     for sample in samples[:: math.ceil(len(samples) / (4 * BATCH))]:
         counts, base = (
-            torch.as_tensor(values[:, ~hidden[sample]].sum(1, dtype=float))[:, None]
+            torch.as_tensor(values.sum(1, dtype=float, where=~hidden[sample]))[:, None]
             for values in (sample.counts, sample.shaped(acceptance))
         )
         n = len(counts)

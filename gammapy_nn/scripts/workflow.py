@@ -47,4 +47,4 @@ def start(config: str, out: str | None, n_jobs: int | None, overwrite: bool, com
     if not general.log.filename and general.log.level.lower() == "info":
         # gammapy's default level prints several lines for each run; progress takes their place.
         logging.basicConfig(level="WARNING", format="Warning: %(message)s", handlers=[_Once()])
-    run_workflow(settings, compare, overwrite, click.echo)
+    run_workflow(settings, compare, overwrite, click.echo, config)

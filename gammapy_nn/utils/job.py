@@ -155,7 +155,7 @@ class Job:
                     path.unlink()
         if self._record is not None:
             files = {name: digest for name, digest in earlier.items() if self._holds(name)}
-            files |= {name: file_digest(path) for path in paths if (name := self._name(path))}
+            files |= {own: file_digest(path) for path in paths if (own := self._name(path))}
             with atomic_path(self._record, overwrite=True) as partial:
                 partial.write_text(json.dumps({"version": RECORD_VERSION, "files": files}))
 

@@ -1,9 +1,11 @@
-"""Thread limits that end with their block."""
+"""Limits on torch's threads that end with their block, and threads of our own."""
 
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
 
@@ -28,8 +30,18 @@ def torch_threads_for(n_bins: int) -> AbstractContextManager[None]:
     return torch_threads(1 if alone else torch.get_num_threads())
 
 
-@contextmanager
-def thread_map(n: int) -> Iterator[Callable]:
+def thread_map(n: int) -> Callable:
     """A `map` on ``n`` threads, for work in torch's inference mode."""
-    with ThreadPoolExecutor(n) as pool:
-        yield map if n == 1 else lambda work, *items: pool.map(torch.inference_mode()(work), *items)
+    if n == 1:
+        return map
+    return lambda work, *items: _pool(n, os.getpid()).map(torch.inference_mode()(work), *items)
+
+
+@cache
+def _pool(n: int, process: int) -> ThreadPoolExecutor:
+    """Threads that stay for the life of the ``process``.
+
+    One that ends takes a lock of MKL's allocator, after Python has joined it. A worker that is
+    forked in that moment waits for the lock for ever.
+    """
+    return ThreadPoolExecutor(n)

@@ -10,6 +10,7 @@ from gammapy.data import DataStore
 from gammapy.modeling.models import Models, PointSpatialModel, PowerLawSpectralModel, SkyModel
 
 from gammapy_nn.simulation import simulate_observations
+from tests.seeds import seed
 
 TARGET = SkyCoord(83.6, -22.0, unit="deg")
 INDEX, AMPLITUDE = 2.5, 4e-11
@@ -32,7 +33,9 @@ def source(index=INDEX, amplitude=AMPLITUDE):
 
 def write_store(folder, n_pointings, n_repeats=1):
     """Runs of 20 minutes, cut from one long simulation of each pointing. Ids take them in turn."""
-    pointings = simulate_observations(source(), TARGET, n_pointings, n_repeats * 20 * u.min)
+    pointings = simulate_observations(
+        source(), TARGET, n_pointings, n_repeats * 20 * u.min, random_state=seed()
+    )
     hdu_rows, obs_rows = [], []
     for i, pointing in enumerate(pointings):
         pointing.write(folder / "whole.fits")

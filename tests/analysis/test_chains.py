@@ -96,6 +96,21 @@ def test_a_field_with_no_background_still_gives_a_spectrum(chains):
     assert found.spectra["index"][0] == pytest.approx(2.6, abs=0.5)
 
 
+@pytest.mark.parametrize("n_events", [0, 5, 12])
+def test_a_run_with_too_few_events_is_left_out_of_all_chains(chains, caplog, n_events):
+    first, second = chains["$blurred"]
+    safe = second.events.select_energy([1, 5] * u.TeV)
+    rows = safe.radec.separation(toy.TARGET).argsort()[:n_events]
+    short = second.copy(in_memory=True, events=safe.select_row_subset(rows))
+    given = {"a": [first, second], "b": [first, short]}
+    found = compare_chains(given, toy.TARGET, energy_range=RANGE)
+    assert "Run 2 is left out" in caplog.text
+    alone = compare_chains({"a": [first]}, toy.TARGET, energy_range=RANGE)
+    assert np.isfinite(alone.statistics["excess"]).all()
+    assert_allclose(found.statistics["excess"], np.tile(alone.statistics["excess"], 2))
+    assert_allclose(found.spectra["amplitude"], np.tile(alone.spectra["amplitude"], 2))
+
+
 def test_bad_input(chains):
     runs = chains["$blurred"]
     with pytest.raises(ValueError, match="'b' lacks run 2"):

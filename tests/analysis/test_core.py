@@ -140,6 +140,9 @@ def test_time_slices_of_one_run_stay_apart(store):
     analysis = reduced(whole)
     assert analysis.datasets.names == ["1-1", "1-2"]
     assert analysis.runs["counts"].sum() == counts
+    times["stop"][0] = "2020-01-01T20:12:00"
+    with pytest.raises(ValueError, match="Run 1 is given twice"):
+        reduced(whole)
 
 
 def test_separation(store, learnt):
@@ -183,6 +186,13 @@ def test_separation_in_time_bins_with_an_anchor(store, learnt):
 def test_a_region_without_a_radius_needs_rad_max(store):
     with pytest.raises(ValueError, match="on_region needs a radius"):
         reduced(settings(store, "1d", datasets={"on_region": {"radius": None}}))
+
+
+def test_a_radius_is_refused_on_runs_with_rad_max(gammapy_data):
+    config = NNAnalysisConfig.read(Path(__file__).parents[2] / "examples/magic.yaml")
+    config.datasets.on_region.radius = "0.1 deg"
+    with pytest.raises(ValueError, match="datasets.on_region: .*RAD_MAX"):
+        reduced(config)
 
 
 def test_magic_agrees_with_the_wobble_background(gammapy_data):

@@ -47,7 +47,9 @@ def command(config, *options, name="run"):
 
 
 def results():
-    paths = (path for path in Path("out").rglob("*") if "cache" not in path.parts)
+    paths = (
+        path for path in Path("out").rglob("*") if "cache" not in path.parts and path.name[0] != "."
+    )
     return {str(path): path.read_bytes() for path in paths if path.is_file()}
 
 

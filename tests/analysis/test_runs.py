@@ -156,16 +156,17 @@ def test_ray_gives_the_serial_result_and_its_errors(own_store, learnt, tmp_path,
     assert job.returncode == 0, job.stderr[-4000:]
 
 
-def test_our_stack_has_no_dispersion_below_the_threshold(own_store):
+@pytest.mark.parametrize("method", ["nn", "fov_background", None])
+def test_our_stack_has_no_dispersion_below_the_threshold(own_store, method):
     """On this energy axis, gammapy's own stack forgets the first run's threshold."""
     with fits.open(own_store / "run1.fits", mode="update") as hdus:
         hdus["EFFECTIVE AREA"].header.update(LO_THRES=1.2, HI_THRES=100.0)
     axes = {"energy": {"min": "0.7 TeV", "max": "20 TeV", "nbins": 4}}
     geom = {"axes": axes, "wcs": {"binsize_irf": "0.2 deg"}}
-    changes = {"geom": geom, "background": {"parameters": {"learn": False}}}
+    changes = {"geom": geom}
     totals = []
     for stack in (True, False):
-        datasets = reduced(settings(own_store, stack=stack, datasets=changes)).datasets
+        datasets = reduced(settings(own_store, "3d", method, stack, datasets=changes)).datasets
         datasets.models = source()
         totals.append(sum((d.npred_signal().data * d.mask.data).sum((1, 2)) for d in datasets))
     assert not datasets[0].mask_safe.data[0].any()

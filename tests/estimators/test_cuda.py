@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn.simulation import toy_cube
+from tests.seeds import seed
 from tests.sky import blob, circle, wobble_runs
 
 pytestmark = pytest.mark.cuda
@@ -32,22 +33,22 @@ def assert_same_on_both(data, **settings):
     ids=["template", "smooth", "threshold", "soft hat", "paper"],
 )
 def test_one_dataset(settings):
-    assert_same_on_both(wobble_runs().sample().stack_reduce(), **settings)
+    assert_same_on_both(wobble_runs().sample(seed()).stack_reduce(), **settings)
 
 
 def test_flat_cube():
     mock = toy_cube(npix=30)
-    assert_same_on_both(mock.sample(), exclusion_mask=mock.central_mask(), background="flat")
+    assert_same_on_both(mock.sample(seed()), exclusion_mask=mock.central_mask(), background="flat")
 
 
 @pytest.mark.parametrize("models", [[blob()], []], ids=["source", "empty"])
 def test_flux_of_joint_runs(models):
-    cpu, cuda = assert_same_on_both(wobble_runs().with_sky(models).sample(), flux=True)
+    cpu, cuda = assert_same_on_both(wobble_runs().with_sky(models).sample(seed()), flux=True)
     assert_allclose(cuda.flux_points.dnde_ul.data, cpu.flux_points.dnde_ul.data, rtol=0.03)
 
 
 def test_light_curve():
-    cpu, cuda = assert_same_on_both(wobble_runs().sample(), light_curve=True)
+    cpu, cuda = assert_same_on_both(wobble_runs().sample(seed()), light_curve=True)
     assert_allclose(cuda.light_curve.table["norm"], cpu.light_curve.table["norm"], rtol=0.01)
 
 
@@ -55,5 +56,5 @@ def test_light_curve():
 def test_two_sources(anchored):
     models = [blob(6e-11, 2.0, 0.12, -0.15, "hard"), blob(3e-11, 3.0, 0.12, 0.15, "soft")]
     anchors = [circle(0.1, model.position) for model in models] if anchored else None
-    data = wobble_runs().with_sky(models).sample().stack_reduce()
+    data = wobble_runs().with_sky(models).sample(seed()).stack_reduce()
     assert len(assert_same_on_both(data, n_sources="auto", anchors=anchors)[1].sources) == 2

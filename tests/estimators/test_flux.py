@@ -10,12 +10,13 @@ from gammapy.stats import CashCountsStatistic
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn import SeparationResult
 from gammapy_nn.estimators.scaling import Scaling
+from tests.seeds import seed
 from tests.sky import AXIS, blob, total, wobble_runs
 
 
 @pytest.fixture(scope="module")
 def stack():
-    return wobble_runs().sample().stack_reduce(name="stack")
+    return wobble_runs().sample(seed()).stack_reduce(name="stack")
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_file_keeps_the_flux(result, tmp_path):
 
 def test_two_sources_in_joint_runs():
     models = [blob(2e-11, 2.0, east=0.6, name="a"), blob(1e-11, 2.6, east=-0.6, name="b")]
-    datasets = wobble_runs().with_sky(models).sample()[:2]
+    datasets = wobble_runs().with_sky(models).sample(seed())[:2]
     result = Estimator(flux=True, n_sources=2, n_members=2, energy_edges=[0.3, 3, 30] * u.TeV).run(
         datasets
     )
@@ -79,7 +80,7 @@ def test_two_sources_in_joint_runs():
 
 
 def test_empty_field_gives_upper_limits():
-    stack = wobble_runs().with_sky([]).sample().stack_reduce()
+    stack = wobble_runs().with_sky([]).sample(seed()).stack_reduce()
     result = Estimator(flux=True, n_members=1).run(stack)
     assert result.flux_points.is_ul.data.all() and (result.flux_points.dnde_ul.data > 0).all()
     assert result.flux.integral == 0 and not result.flux_map.data.any() and not result.models

@@ -11,6 +11,7 @@ from gammapy_nn import SeparationResult
 from gammapy_nn.estimators.light_curve import Interval, fit_light_curve
 from gammapy_nn.estimators.stacking import stacked
 from gammapy_nn.simulation import MockCube, MockDatasets, mock_datasets
+from tests.seeds import generator, seed
 from tests.sky import GEOM, blob, wobble_events, wobble_runs
 
 
@@ -30,7 +31,7 @@ def test_one_minute_flare_in_an_event_list():
 def test_datasets_give_fluxes(tmp_path):
     mock, factors = wobble_runs(), np.array([1, 3, 0.5, 1])
     truth = [MockCube(c.source * f, c.background) for c, f in zip(mock.truth, factors, strict=True)]
-    datasets = list(MockDatasets(mock.datasets, truth).sample())[::-1]
+    datasets = list(MockDatasets(mock.datasets, truth).sample(seed()))[::-1]
     Estimator(n_members=2, flux=True, light_curve=True).run(datasets).write(tmp_path / "r.fits")
     result = SeparationResult.read(tmp_path / "r.fits")
     points = result.light_curve.flux_points
@@ -47,7 +48,7 @@ def test_stack_expects_what_its_parts_do():
     """On this energy axis, gammapy's own stack forgets the first run's threshold."""
     axis = MapAxis.from_energy_bounds(0.7, 20, 4, unit="TeV")
     geom = WcsGeom.create(skydir=GEOM.center_skydir, width=1.6, binsz=0.1, axes=[axis])
-    datasets = mock_datasets([], geom, 2, wobble=0 * u.deg).sample()
+    datasets = mock_datasets([], geom, 2, wobble=0 * u.deg).sample(seed())
     datasets[0].mask_safe.data[0] = False
     datasets.append(stacked(list(datasets), "stack"))
     datasets.models = [blob()]
@@ -56,7 +57,7 @@ def test_stack_expects_what_its_parts_do():
 
 
 def test_steady_source_in_unequal_datasets_and_merged_bins():
-    datasets = wobble_runs().sample(1)
+    datasets = wobble_runs().sample(seed(1))
     datasets[1].mask_safe.data[:2] = False
     datasets = [datasets[0].cutout(GEOM.center_skydir, 2.4 * u.deg, name="cut"), *datasets[1:]]
     curve = Estimator(n_members=1, light_curve=True).run(datasets).light_curve
@@ -67,7 +68,7 @@ def test_steady_source_in_unequal_datasets_and_merged_bins():
 
 @pytest.mark.parametrize("signal", [0.5, 30])
 def test_p_value_holds_for_few_counts(signal):
-    rng, shape = np.random.default_rng(0), np.exp(-np.arange(20) / 2)
+    rng, shape = generator(0), np.exp(-np.arange(20) / 2)
     expected = np.stack([signal * shape / shape.sum(), 0 * shape, 0 * shape + 0.1 * signal + 0.5])
 
     def interval(i):
@@ -82,6 +83,6 @@ def test_needs_times():
     with pytest.raises(ValueError, match="needs a time_bin"):
         Estimator(light_curve=True).run(wobble_events()[0].events, GEOM)
     with pytest.raises(ValueError, match="one for each interval"):
-        Estimator(light_curve=True).run(wobble_runs().sample()[0])
+        Estimator(light_curve=True).run(wobble_runs().sample(seed())[0])
     with pytest.raises(ValueError, match="above the limit"):
         Estimator(light_curve=True, time_bin="1 ms").run(wobble_events()[0].events, GEOM)

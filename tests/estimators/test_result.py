@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from gammapy_nn import EnsembleSeparationEstimator, SeparationResult
 from gammapy_nn.scripts.main import cli
 from gammapy_nn.simulation import shape_cube
+from tests.seeds import seed
 from tests.sky import GEOM, circle, wobble_runs
 
 DATA = Path(__file__).parent / "data"
@@ -21,7 +22,7 @@ DATA = Path(__file__).parent / "data"
 
 @pytest.fixture(scope="module")
 def result():
-    counts = shape_cube("disk", 20, npix=20, n_energy=3).sample()
+    counts = shape_cube("disk", 20, npix=20, n_energy=3).sample(seed())
     return EnsembleSeparationEstimator(n_members=2).run(counts)
 
 
@@ -86,7 +87,7 @@ def separate(*arguments):
 
 def test_command_on_datasets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for dataset in wobble_runs().sample()[:2]:
+    for dataset in wobble_runs().sample(seed())[:2]:
         dataset.write(f"{dataset.name}.fits")
     Path("on.reg").write_text("\ufeff# mine\r\n\r\nICRS\r\nCircle(150,-30,0.6)\r\n", "utf-8")
     options = "--flux --light-curve --exclusion on.reg --model m.yaml --plot p.png -o r.fits"
@@ -101,7 +102,7 @@ def test_command_on_datasets(tmp_path, monkeypatch):
 
 def test_command_on_a_map_and_its_errors(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    wobble_runs().sample()[0].counts.write("counts.fits")
+    wobble_runs().sample(seed())[0].counts.write("counts.fits")
     (~GEOM.to_image().region_mask([circle(0.5)])).write("mask.fits")
     Path("text.fits").write_text("not FITS")
     Path("typo.reg").write_text("icrs\ncircle(150,-30,0.6)\ncirlce(151,-30,0.6)")
@@ -110,7 +111,7 @@ def test_command_on_a_map_and_its_errors(tmp_path, monkeypatch):
     )
     for arguments, message in (
         ("counts.fits -o r.fits", "--overwrite"),
-        ("counts.fits -o counts.fits --overwrite", "named twice"),
+        ("counts.fits -o counts.fits --overwrite", "is an input"),
         ("text.fits -o x.fits", "Cannot read text.fits"),
         ("r.fits -o x.fits", "separation result"),
         ("counts.fits -o x.fits --flux", "exposure"),

@@ -10,6 +10,7 @@ from gammapy.maps import HpxGeom, Map, WcsGeom
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn.estimators import relative_difference
 from gammapy_nn.simulation import MockCube, shape_cube, toy_cube
+from tests.seeds import seed
 from tests.sky import AXIS, GEOM, TARGET, circle, total, wobble_events, wobble_runs
 
 
@@ -28,7 +29,7 @@ def assert_recovers(result, truth, precision=0.15):
 
 def test_toy_beats_the_paper():
     mock = toy_cube()
-    result = Estimator(mock.central_mask()).run(mock.sample())
+    result = Estimator(mock.central_mask()).run(mock.sample(seed()))
     for name, limit in (("source", 0.015), ("background", 0.005)):
         image = getattr(mock, name).data.sum(0)
         assert relative_difference(result.components[name].image, image) < limit
@@ -39,8 +40,8 @@ def test_toy_beats_the_paper():
 
 @pytest.mark.parametrize("shape", ["point", "disk", "shell", "blobs"])
 def test_finds_any_shape_anywhere(shape):
-    mock = shape_cube(shape, 25, falling=True, random_state=1)
-    result = Estimator(n_members=3).run(mock.sample())
+    mock = shape_cube(shape, 25, falling=True, random_state=seed(1))
+    result = Estimator(n_members=3).run(mock.sample(seed()))
     assert_recovers(result, total(mock.source))
     pull = (result.background.data - mock.background.data) / result.background_err.data
     assert 0.3 < np.sqrt(np.mean(pull**2)) < 2
@@ -48,14 +49,37 @@ def test_finds_any_shape_anywhere(shape):
 
 @pytest.mark.parametrize("counts", [500, 1e8])
 def test_from_few_counts_to_very_many(counts):
-    mock = shape_cube("blobs", 0.5 * counts**0.5, counts=counts, random_state=2)
-    result = Estimator(n_members=2).run(mock.sample())
+    mock = shape_cube("blobs", 0.5 * counts**0.5, counts=counts, random_state=seed(2))
+    result = Estimator(n_members=2).run(mock.sample(seed()))
     assert_recovers(result, total(mock.source), 3 * counts**-0.4)
 
 
+@pytest.mark.parametrize(
+    "sigma, share, template", [(0.5, 0.5, False), (0.9, 0.05, False), (0.9, 0.05, True)]
+)
+def test_the_limit_covers_a_wide_source_that_passes_for_acceptance(sigma, share, template):
+    geom = WcsGeom.create(skydir=TARGET, width=4, binsz=0.08, axes=[AXIS])
+    mock = gaussian_cube(geom, share * 2e4, 2e4, sigma)
+    mock.background.data = gaussian_cube(geom, 2e4, sigma=1.5).source.data
+    dataset = MapDataset(
+        counts=mock.sample(seed()), background=mock.background if template else None
+    )
+    result = Estimator(n_members=1).run(dataset)
+    high = result.source_counts_interval[1]
+    assert high > total(mock.source) or result.accepted
+    assert high < (0.35 if template else 1.02) * total(dataset.counts)
+
+
+def test_a_region_makes_the_limit_tight_without_a_template():
+    counts = gaussian_cube(GEOM, 0).sample(seed())
+    result = Estimator(circle(0.2), n_members=1).run(counts)
+    noise = total(counts, GEOM.region_mask([circle(0.2)])) ** 0.5
+    assert noise < result.source_counts_interval[1] < 8 * noise
+
+
 def test_empty_fields_read_no_source():
-    mocks = (shape_cube("disk", 0, falling=bool(seed % 2), random_state=seed) for seed in range(8))
-    for result in (Estimator(n_members=1).run(mock.sample(7)) for mock in mocks):
+    mocks = (shape_cube("disk", 0, falling=bool(i % 2), random_state=seed(i)) for i in range(8))
+    for result in (Estimator(n_members=1).run(mock.sample(seed(7))) for mock in mocks):
         assert not result.accepted and result.source_counts == 0 and result.sources == []
         assert result.source_counts_interval[0] == 0 < result.source_counts_interval[1]
         assert total(result.background) == pytest.approx(total(result.counts), rel=0.01)
@@ -75,7 +99,7 @@ def test_empty_fields_read_no_source():
     ids=["galactic", "one bin", "image", "healpix"],
 )
 def test_geometries(geom, tmp_path):
-    result = Estimator(n_members=2).run(gaussian_cube(geom).sample())
+    result = Estimator(n_members=2).run(gaussian_cube(geom).sample(seed()))
     assert_recovers(result, 2000)
     assert result.source.geom == geom
     assert result.sources[0].position.separation(TARGET) < 0.03 * u.deg
@@ -86,7 +110,7 @@ def test_geometries(geom, tmp_path):
 
 
 def test_only_masked_bins_count_and_the_caller_is_left_alone():
-    counts = gaussian_cube(GEOM).sample()
+    counts = gaussian_cube(GEOM).sample(seed())
     safe, fit = GEOM.energy_mask(0.6 * u.TeV), GEOM.region_mask([circle(1.3)])
     dataset = MapDataset(counts=counts.copy(), mask_safe=safe, mask_fit=fit)
     spoiled = MapDataset(counts=counts.copy(), mask_safe=safe, mask_fit=fit)
@@ -107,7 +131,7 @@ def test_template_with_holes_and_a_wrong_slope():
     template = mock.background * (1 + 0.1 * np.arange(6))[:, None, None]
     template.data[:, 30:34, 30:34], template.data[2, 4:8, 20:24] = 0, np.nan
     result = Estimator(n_members=2, n_sources="auto").run(
-        MapDataset(counts=mock.sample(), background=template)
+        MapDataset(counts=mock.sample(seed()), background=template)
     )
     assert_recovers(result, 2000)
     assert len(result.sources) == 1 and (result.background.data > 0).all()
@@ -130,7 +154,7 @@ def test_on_off_dataset_and_event_list():
 @pytest.mark.parametrize("template", [True, False])
 def test_runs_are_fitted_together(template):
     mock = wobble_runs()
-    datasets = mock.sample()
+    datasets = mock.sample(seed())
     for dataset in datasets:
         dataset.background = dataset.background if template else None
     result = Estimator(n_members=2).run(datasets)
@@ -141,7 +165,7 @@ def test_runs_are_fitted_together(template):
 
 def test_runs_may_differ_in_geometry():
     mock = wobble_runs()
-    first, second, *_ = mock.sample()
+    first, second, *_ = mock.sample(seed())
     second = second.cutout(TARGET, 2.4 * u.deg, name="2").resample_energy_axis(AXIS.downsample(2))
     result = Estimator(n_members=2).run([first, second])
     assert_recovers(result, mock.source_counts / 2)
@@ -152,7 +176,7 @@ def test_soft_hat_reports_what_the_data_cannot_decide(cases_data):
     path = next(cases_data.glob("dark_matter*"))
     mock = MockCube(*(Map.read(path, hdu=name) for name in ("SOURCE", "BACKGROUND")))
     mask = mock.central_mask()
-    result = Estimator(mask, 0.05, background="flat", n_members=3).run(mock.sample())
+    result = Estimator(mask, 0.05, background="flat", n_members=3).run(mock.sample(seed()))
     image, truth = result.components["source"].image.data, mock.source.data.sum(0)
     assert relative_difference(*(a - a[mask.data].mean() for a in (image, truth))) < 0.055
     assert (image <= 0.05001 * result.background.data.sum(0))[mask.data].all()
@@ -161,8 +185,8 @@ def test_soft_hat_reports_what_the_data_cannot_decide(cases_data):
 
 
 def test_background_threshold_caps_each_pixel():
-    mock = shape_cube("point", 20, falling=True, random_state=3)
-    counts = mock.sample()
+    mock = shape_cube("point", 20, falling=True, random_state=seed(3))
+    counts = mock.sample(seed())
     result = Estimator(background_threshold=True, n_members=2).run(counts)
     assert result.background.data.sum(0).max() == pytest.approx(counts.data.sum(0).mean(), 1e-3)
 
@@ -170,7 +194,7 @@ def test_background_threshold_caps_each_pixel():
 def test_paper_recipe():
     mock = toy_cube(npix=16, n_energy=6, counts_per_bin=30)
     estimator = Estimator(recipe="paper", n_members=3, n_steps=1500, background_threshold=True)
-    result = estimator.run(counts := mock.sample())
+    result = estimator.run(counts := mock.sample(seed()))
     assert not result.source.data[:, mock.central_mask().data].any()
     assert result.background.data.sum(0).max() <= 1.0001 * counts.data.sum(0).mean()
     members = result.members

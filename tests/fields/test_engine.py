@@ -17,10 +17,11 @@ from gammapy_nn.fields.run import Cube
 from gammapy_nn.fields.source import Energies, Source
 from gammapy_nn.fields.summary import Average
 from gammapy_nn.fields.units import join_units, new_unit
+from tests.seeds import generator
 
 
-def noise_cube(seed, n=12, planes=4, level=5.0):
-    rng = np.random.default_rng(seed)
+def noise_cube(number, n=12, planes=4, level=5.0):
+    rng = generator(number)
     mask = torch.tensor(rng.uniform(size=(planes, n * n)) > 0.1).double()
     counts = torch.tensor(rng.poisson(level, mask.shape)).double() * mask
     xy = torch.cartesian_prod(*2 * [torch.arange(n).double()])
@@ -30,7 +31,7 @@ def noise_cube(seed, n=12, planes=4, level=5.0):
 @pytest.fixture(scope="module")
 def model():
     """Two runs and a source with a blob, a ring, a texture and a drift, away from their start."""
-    rng, cubes = np.random.default_rng(0), [noise_cube(1), noise_cube(2)]
+    rng, cubes = generator(0), [noise_cube(1), noise_cube(2)]
     like = cubes[0].xy
     units = join_units([new_unit(300, 4.2, 5.1, 2, 0, like), new_unit(200, 6, 6, 1.5, 3, like)])
     source = Source.start(Energies.of(cubes), units, 0.3).detailed(cubes, 50, rng, faint=False)
@@ -87,7 +88,7 @@ def test_errors_of_bins_and_images(model, jacobians):
     n_own = sum(len(term.weights) for term in run.own)
     for k, part in enumerate(model.parts(run, derivatives=True)):
         n = sum(part.sizes)
-        root = torch.tensor(np.random.default_rng(k).normal(size=(n, n)))
+        root = torch.tensor(generator(k).normal(size=(n, n)))
         columns = slice(n_own, 2 * n_own) if k == 0 else slice(-n, None)
         change = part.take((jacobians[1, k, ..., columns] @ root).movedim(-1, 0)).movedim(0, -1)
         np.testing.assert_allclose(part.variance(root @ root.T), (change**2).sum(-1), 1e-6, 1e-12)
@@ -98,7 +99,7 @@ def test_errors_of_bins_and_images(model, jacobians):
 
 def test_error_of_a_flat_background_is_poisson():
     cube = noise_cube(3, planes=1)
-    fit = minimise(Model([field_run(cube, "flat", np.random.default_rng(0))]), tolerance=1e-6)
+    fit = minimise(Model([field_run(cube, "flat", generator(0))]), tolerance=1e-6)
     part, n = fit.model.runs[0].background(), float(cube.counts.sum())
     gradient = part.project(cube.mask)
     assert float((part.counts * cube.mask).sum()) == pytest.approx(n, rel=1e-4)
@@ -107,7 +108,7 @@ def test_error_of_a_flat_background_is_poisson():
 
 def test_coarse_cells_give_the_fit_of_fine_pixels():
     cube = noise_cube(4, n=90, planes=2, level=np.linspace(1, 3, 8100))
-    fine, other = (field_run(cube, "smooth", np.random.default_rng(0)) for _ in range(2))
+    fine, other = (field_run(cube, "smooth", generator(0)) for _ in range(2))
     coarse, side = coarsened(other, 1600)
     for run in (fine, coarse):
         minimise(Model([run]), tolerance=1e-3, tune=False)

@@ -16,15 +16,16 @@ from gammapy_nn.fields.source import Energies, Source
 from gammapy_nn.fields.units import new_unit
 from gammapy_nn.simulation import shape_cube
 from tests.fields.test_engine import noise_cube
+from tests.seeds import generator, seed
 
 
 @settings(max_examples=8)
 @given(st.integers(0, 1000), st.floats(0.7, 3), st.floats(3, 7))
-def test_cells_keep_the_sums_and_spare_a_sharp_source(seed, width, log_counts):
-    cube = noise_cube(seed, n=100, planes=2)
+def test_cells_keep_the_sums_and_spare_a_sharp_source(number, width, log_counts):
+    cube = noise_cube(number, n=100, planes=2)
     unit = new_unit(10**log_counts, 41.3, 57.8, width, 0, cube.xy)
     source = Source.start(Energies.of([cube]), unit, 0.0)
-    whole = Model([field_run(cube, "smooth", np.random.default_rng(seed))], [source])
+    whole = Model([field_run(cube, "smooth", generator(number))], [source])
     model = merged(whole)
     (run,), cells = model.runs, model.runs[0].cube.cells
     assert len(cells.pixels) < 0.3 * len(cube.xy)
@@ -39,7 +40,9 @@ def test_cells_keep_the_sums_and_spare_a_sharp_source(seed, width, log_counts):
     ("shape", "sigma", "counts"), [("point", 150, 1e4), ("disk", 30, 1e7), ("disk", 0, 1e8)]
 )
 def test_separation_is_that_of_all_pixels(shape, sigma, counts, monkeypatch):
-    data = shape_cube(shape, sigma, True, counts, npix=96, n_energy=3, random_state=2).sample()
+    data = shape_cube(shape, sigma, True, counts, npix=96, n_energy=3, random_state=seed(2)).sample(
+        seed()
+    )
     quick = EnsembleSeparationEstimator(n_members=2).run(data)
     monkeypatch.setattr(merging, "N_CELLS", 10**6)
     slow = EnsembleSeparationEstimator(n_members=2).run(data)

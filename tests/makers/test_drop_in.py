@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from gammapy_nn import NNBackgroundMaker
 from gammapy_nn.simulation import mock_datasets
+from tests.seeds import generator, seed
 from tests.sky import GEOM, TARGET, blob, circle, total
 
 MASK = circle(0.4)
@@ -39,7 +40,7 @@ def test_background_under_a_source(reduced, runs, use_irf, mask):
 
 def test_wide_source_at_the_pointing_is_not_taken_for_acceptance():
     mock = mock_datasets(blob(8e-11, sigma=0.4), GEOM, 1, wobble=0 * u.deg)
-    background, truth = NNBackgroundMaker().run(mock.sample()[0]).background, mock.truth[0]
+    background, truth = NNBackgroundMaker().run(mock.sample(seed())[0]).background, mock.truth[0]
     assert abs(total(background, ON) - total(truth.background, ON)) < 0.15 * total(truth.source, ON)
 
 
@@ -170,11 +171,11 @@ def test_on_off_dataset_loses_its_off_counts(reduced, runs):
 
 @settings(max_examples=10)
 @given(st.floats(-2.5, 2), st.integers(1, 4), st.integers(3, 25), st.integers(0, 99))
-def test_background_is_positive_and_conserves_counts(level, n_planes, npix, seed):
+def test_background_is_positive_and_conserves_counts(level, n_planes, npix, number):
     geom = WcsGeom.create(
         (npix, npix + 2), 0.1, skydir=TARGET, axes=[GEOM.axes[0].slice(slice(n_planes))]
     )
-    counts = np.random.default_rng(seed).poisson(10**level, geom.data_shape) + 0.0
+    counts = generator(number).poisson(10**level, geom.data_shape) + 0.0
     counts[0, 0, 0] += 1
     dataset = NNBackgroundMaker([]).run(MapDataset(counts=Map.from_geom(geom, data=counts)))
     if counts.sum() < 10:

@@ -16,6 +16,7 @@ from regions import EllipseSkyRegion, PolygonSkyRegion
 from gammapy_nn import NNBackgroundMaker
 from gammapy_nn.makers import training
 from gammapy_nn.simulation import mock_irfs
+from tests.seeds import generator
 from tests.sky import AXIS, GEOM, TARGET, circle, total
 
 
@@ -53,7 +54,7 @@ def test_learned_rate_is_the_true_one(request, runs, name):
 
 @pytest.mark.parametrize("frame", ["icrs", "galactic"])
 def test_response_of_a_lopsided_run_projects_to_the_same_map(runs, frame, tmp_path):
-    observation, rng = runs[0], np.random.default_rng(0)
+    observation, rng = runs[0], generator(0)
     pointing = observation.pointing.fixed_icrs
     east, north = (x.deg for x in pointing.spherical_offsets_to(observation.events.radec))
     observation = with_events(

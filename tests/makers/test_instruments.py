@@ -5,8 +5,9 @@ import pytest
 from astropy import units as u
 from astropy.coordinates import SkyCoord
 from gammapy.data import DataStore
-from gammapy.datasets import Datasets, MapDataset, SpectrumDataset
+from gammapy.datasets import MapDataset, SpectrumDataset
 from gammapy.estimators import ExcessMapEstimator
+from gammapy.irf import RadMax2D
 from gammapy.makers import (
     FoVBackgroundMaker,
     MapDatasetMaker,
@@ -16,13 +17,14 @@ from gammapy.makers import (
     WobbleRegionsFinder,
 )
 from gammapy.maps import MapAxis, RegionGeom, WcsGeom
-from regions import PointSkyRegion
+from regions import PointSkyRegion, RectangleSkyRegion
 
-from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
-from gammapy_nn.makers.field_of_view import project_template
+from gammapy_nn import NNBackgroundMaker
+from gammapy_nn.makers.template import project_template
+from tests import hess
 from tests.sky import circle, total
 
-CRAB = SkyCoord(83.633, 22.0145, unit="deg")
+CRAB = hess.CRAB.position
 
 
 def residual_width(dataset, source, radius="0.15 deg"):
@@ -31,36 +33,17 @@ def residual_width(dataset, source, radius="0.15 deg"):
     return np.nanstd(significance.data[0][away])
 
 
-@pytest.mark.parametrize("use_irf", [True, False])
-def test_hess_crab_with_no_mask(crab, use_irf):
-    observations, datasets = crab
-    maker = NNBackgroundMaker(use_irf=use_irf).fit(observations)
-    pairs = zip(datasets, observations, strict=True)
-    stack = Datasets([maker.run(d.copy(), obs) for d, obs in pairs]).stack_reduce()
-    aperture = stack.counts.geom.region_mask([circle(0.11, CRAB)])
-    assert total(stack.excess, aperture) == pytest.approx(320, rel=0.02)
-    assert residual_width(stack, CRAB) < 1.15 and stack.meta_table["NN_FOUND"].max() < 0.25
-
-
-def test_estimator_on_the_hess_crab(crab):
-    stack = Datasets(crab[1]).stack_reduce()
-    result = EnsembleSeparationEstimator(n_members=2, n_sources="auto").run(stack)
-    assert len(result.sources) == 1  # the point spread function's halo is no second source
-    aperture = stack.counts.geom.region_mask([circle(0.11, CRAB)])
-    assert total(result.source, aperture) == pytest.approx(320, rel=0.1)
-
-
-def test_hess_template_is_projected_as_gammapy_does(crab):
+def test_hess_template_is_projected_as_gammapy_does(gammapy_data):
     """The release's longitudes are reversed, and its templates are lopsided."""
     geom = WcsGeom.create(
-        skydir=CRAB.galactic, frame="galactic", width=(3, 2), axes=crab[1][0].counts.geom.axes
+        skydir=CRAB.galactic, frame="galactic", width=(3, 2), axes=hess.CRAB.geom.axes
     )
-    theirs = MapDatasetMaker().make_background(geom, crab[0][0])
-    np.testing.assert_allclose(project_template(geom, crab[0][0]).data, theirs.data)
+    theirs = MapDatasetMaker().make_background(geom, run := hess.CRAB.runs[0])
+    np.testing.assert_allclose(project_template(geom, run).data, theirs.data)
 
 
-def test_response_attached_to_a_hess_run_is_not_mirrored(hess, crab):
-    observation, dataset = hess.obs(23523), crab[1][0].copy()
+def test_response_attached_to_a_hess_run_is_not_mirrored(gammapy_data):
+    observation, dataset = hess.store().obs(23523), hess.CRAB.datasets[0].copy()
     maker = NNBackgroundMaker(circle(0.3, CRAB))
     ours = maker.run(dataset, observation).background
     observation.bkg = maker.make_background_irf(observation)
@@ -73,20 +56,49 @@ def test_response_attached_to_a_hess_run_is_not_mirrored(hess, crab):
     assert east[1] + west[1] == pytest.approx(east[0] + west[0], rel=0.03)
 
 
-def test_spectrum_where_no_reflected_region_fits(hess):
-    observation, centre = hess.obs(20136), SkyCoord(228.529, -59.157, unit="deg")
-    axis = MapAxis.from_energy_bounds(0.1, 40, 14, unit="TeV")
-    empty = SpectrumDataset.create(RegionGeom.create(circle(0.3, centre), axes=[axis]))
-    dataset = SpectrumDatasetMaker(["counts", "exposure"]).run(empty, observation)
-    ours = SafeMaskMaker().run(
-        NNBackgroundMaker(circle(0.5, centre)).run(dataset, observation), observation
-    )
-    info = ours.info_dict()
-    assert 10 < info["excess"] < 100 and info["alpha"] < 0.3
+def test_spectrum_where_no_reflected_region_fits(gammapy_data):
+    """The reference is gammapy's field-of-view background in the same region and energies."""
+    run, region = hess.store().obs(20136), circle(0.3, hess.MSH.position)
+    mask = ~hess.MSH.geom.to_image().region_mask([circle(0.5, region.center)])
+    safe = SafeMaskMaker(["aeff-default", "offset-max"], offset_max="2 deg")
+    cube = hess.counts_and_template(hess.MSH.geom, run, safe)
+    stock = FoVBackgroundMaker(exclusion_mask=mask).run(cube).npred_background()
+    stock = total(stock, cube.mask_safe & hess.MSH.geom.region_mask([region]))
+    empty = SpectrumDataset.create(RegionGeom.create(region, axes=hess.MSH.geom.axes))
+    dataset = safe.run(SpectrumDatasetMaker(["counts", "exposure"]).run(empty, run), run)
+    ours = NNBackgroundMaker(mask).run(dataset, run)
+    error = total(ours.alpha * ours.background, ours.mask_safe) ** 0.5
+    assert abs(total(ours.background, ours.mask_safe) - stock) < 2 * error < 0.15 * stock
     assert (ours.background.data > 0).all()
 
 
-def test_magic_has_no_template_and_an_energy_dependent_cut(gammapy_data, hess):
+def test_an_on_region_must_be_that_of_a_point_like_response(gammapy_data):
+    store = DataStore.from_dir(gammapy_data / "magic/rad_max/data")
+    varying = store.get_observations(required_irf="point-like")[0]
+    axes = [axis.squash() for axis in varying.rad_max.axes]
+    fixed = varying.copy(
+        in_memory=True,
+        rad_max=RadMax2D(
+            axes, [[0.1]], "deg", interp_kwargs={"method": "nearest", "fill_value": None}
+        ),
+    )
+    axis = MapAxis.from_energy_bounds(0.1, 10, 6, unit="TeV")
+
+    def run(region, observation):
+        empty = SpectrumDataset.create(RegionGeom.create(region, axes=[axis]))
+        dataset = SpectrumDatasetMaker(["counts"]).run(empty, observation)
+        return NNBackgroundMaker([]).run(dataset, observation).background.data
+
+    box = RectangleSkyRegion(CRAB, 0.2 * u.deg, 0.2 * u.deg)
+    for case in ((circle(0.1, CRAB), varying), (circle(0.12, CRAB), fixed), (box, fixed)):
+        with pytest.raises(ValueError, match="holds only within its RAD_MAX"):
+            run(*case)
+    np.testing.assert_allclose(
+        run(circle(0.1, CRAB), fixed), run(PointSkyRegion(CRAB), fixed), 0.02
+    )
+
+
+def test_magic_has_no_template_and_an_energy_dependent_cut(gammapy_data):
     store = DataStore.from_dir(gammapy_data / "magic/rad_max/data")
     observations = store.get_observations(required_irf="point-like")
     maker, observation = NNBackgroundMaker().fit(observations), observations[0]
@@ -100,7 +112,7 @@ def test_magic_has_no_template_and_an_energy_dependent_cut(gammapy_data, hess):
     counts = MapDatasetMaker(["counts"]).run(MapDataset.create(geom, binsz_irf=2), observation)
     assert residual_width(maker.run(counts, observation), CRAB, "0.1 deg") < 1.2
     with pytest.raises(ValueError, match="several telescopes"):
-        NNBackgroundMaker().fit([observation, hess.obs(23523)])
+        NNBackgroundMaker().fit([observation, hess.CRAB.runs[0]])
 
 
 def test_cta_galactic_centre(gammapy_data):

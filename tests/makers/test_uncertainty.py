@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from astropy import units as u
+from gammapy.data import EventList
 from gammapy.datasets import Datasets, SpectrumDataset, SpectrumDatasetOnOff
 from gammapy.makers import SpectrumDatasetMaker
 from gammapy.maps import RegionGeom
@@ -11,6 +12,7 @@ from gammapy.modeling.models import Models, PowerLawSpectralModel, SkyModel
 from regions import CircleAnnulusSkyRegion, RectangleSkyRegion
 
 from gammapy_nn import NNBackgroundMaker
+from tests.seeds import generator, seed
 from tests.sky import AXIS, GEOM, TARGET, blob, circle, total, wobble_runs
 
 
@@ -23,7 +25,7 @@ def spectrum(region, observation):
 
 def test_error_map_is_the_scatter_of_the_background():
     mock, maker = wobble_runs(), NNBackgroundMaker(circle(0.6))
-    dataset, values, rng = mock.sample()[0], [], np.random.default_rng(0)
+    dataset, values, rng = mock.sample(seed())[0], [], generator(0)
     for _ in range(25):
         dataset.counts = mock.truth[0].sample(rng)
         values.append(maker.run(dataset).background.data[:3, 20, 20])
@@ -34,9 +36,9 @@ def test_error_map_is_the_scatter_of_the_background():
 def test_modes_widen_the_error_of_a_wide_source_and_survive_yaml(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, maker = blob(2e-11, sigma=0.35), NNBackgroundMaker(circle(1.0))
-    stack = Datasets([maker.run(d) for d in wobble_runs().with_sky(model).sample()]).stack_reduce(
-        "s"
-    )
+    stack = Datasets(
+        [maker.run(d) for d in wobble_runs().with_sky(model).sample(seed())]
+    ).stack_reduce("s")
     modes = maker.background_models(stack, n_modes=4)
     modes.write("modes.yaml")
     model.freeze()
@@ -107,3 +109,37 @@ def test_errors_need_a_background(reduced):
     with pytest.raises(ValueError, match="Call run first"):
         NNBackgroundMaker().background_error(dataset)
     assert NNBackgroundMaker().run(dataset).background.geom == GEOM
+
+
+@pytest.mark.parametrize("wobble, radius, width", [(0.7, 1, 1.3), (0, 0.4, 1.3), (0, 0.4, 1.7)])
+def test_the_error_of_stacked_spectra_holds_a_fault_that_all_templates_share(
+    runs, wobble, radius, width
+):
+    """Without ``fit``. The template's field is 1.5 deg wide, and the true one has ``width``.
+
+    The events lie on a spiral, and so have no noise: what is left is the bias of a stack.
+    """
+    run, n_events, n_runs = runs[0], 6000, 50
+    offset, steps = np.linspace(0, 2.5, 2000), np.arange(n_events) + 0.5
+
+    def acceptance(r):
+        return np.exp(-0.5 * (r / width) ** 2)
+
+    within = np.cumsum(acceptance(offset) * 2 * np.pi * offset) * offset[1]
+    radii = np.interp(steps / n_events, within / within[-1], offset)
+    sky = (pointing := run.pointing.fixed_icrs).directional_offset_by(
+        steps * 137.508 * u.deg, radii * u.deg
+    )
+    table = run.events.table[np.arange(n_events) % len(run.events.table)]
+    table["RA"], table["DEC"] = sky.ra.deg * u.deg, sky.dec.deg * u.deg
+    table["ENERGY"] = 0.65 * 2.1 ** (steps * 2**0.5 % 1) * u.TeV
+    dataset = spectrum(circle(radius, pointing.directional_offset_by(0, wobble * u.deg)), run)
+    dataset.mask_safe.data[:] = (np.arange(AXIS.nbin) == 1)[:, None, None]
+    events = EventList(table, run.events.meta)
+    ours = NNBackgroundMaker([]).run(dataset, run.copy(in_memory=True, events=events))
+    stack = Datasets([ours.copy() for _ in range(n_runs)]).stack_reduce()
+    x, y = radius * np.mgrid[-1:1:500j, -1:1:500j]
+    on = np.mean(acceptance(np.hypot(x, y + wobble)) * (np.hypot(x, y) < radius)) * 4 * radius**2
+    truth = n_runs * n_events * on / within[-1]
+    error = total(stack.alpha * stack.background) ** 0.5
+    assert abs(total(stack.background) - truth) < 1.5 * error < 0.02 * truth

@@ -13,6 +13,7 @@ from gammapy_nn.reco import read_events
 from gammapy_nn.scripts.main import cli
 from tests.analysis.mock_store import settings, source, write_store
 from tests.dl3 import toy
+from tests.seeds import seed
 from tests.sky import GEOM, circle, wobble_runs
 
 TESTS = Path(__file__).parents[1]
@@ -46,7 +47,7 @@ def inputs(tmp_path_factory):
     folder, store = (tmp_path_factory.mktemp(name) for name in ("inputs", "store"))
     for name, path in COPIED.items():
         shutil.copy(TESTS / path, folder / name)
-    wobble_runs().sample().stack_reduce().write(folder / "dataset.fits")
+    wobble_runs().sample(seed()).stack_reduce().write(folder / "dataset.fits")
     free = ~GEOM.to_image().region_mask([circle(0.5)])
     Map.from_geom(free.geom, data=free.data.astype(int)).write(folder / "mask.fits")
     read_events(folder / "table.fits").write(folder / "table.parquet")

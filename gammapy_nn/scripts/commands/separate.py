@@ -55,17 +55,26 @@ def command(
 
     Several inputs are fitted together.
     """
-    from ...utils.files import check_outputs
-
     if model and not settings["flux"]:
         raise click.UsageError("--model needs --flux.")
     if plot and not plot.lower().endswith((".png", ".pdf", ".svg")):
         raise click.UsageError("--plot must end in .png, .pdf or .svg.")
-    given = [path for path in (*inputs, exclusion, anchors) if path]
-    check_outputs([path for path in (out, model, plot) if path], given, overwrite)
 
     from ...estimators import EnsembleSeparationEstimator
-    from ...estimators.input_files import read_counts, read_exclusion, read_regions
+    from ...estimators.flux import possible_model_images
+    from ...estimators.input_files import read_counts, read_exclusion
+    from ...estimators.plots import overview_paths, save_overview
+    from ...estimators.region_files import read_regions
+    from ...utils.files import check_outputs, existing_file, expand
+
+    outputs = [expand(out)]
+    if model:
+        outputs += [expand(model), *possible_model_images(expand(model), outputs)]
+    if plot:
+        several = bool(anchors) or settings["n_sources"] != 1
+        outputs += overview_paths(plot, settings["flux"], several, settings["light_curve"]).values()
+    given = [existing_file(path) for path in (*inputs, exclusion, anchors) if path]
+    check_outputs(outputs, given, overwrite)
 
     estimator = EnsembleSeparationEstimator(
         read_exclusion(exclusion),
@@ -77,7 +86,5 @@ def command(
     if model:
         result.write_model(model, overwrite)
     if plot:
-        from ...estimators.plots import save_overview
-
         save_overview(result, plot, overwrite)
     click.echo(f"{result}\nWrote {', '.join(path for path in (out, model, plot) if path)}")

@@ -1,0 +1,59 @@
+"""An observation's background response, projected on a map."""
+
+import numpy as np
+from gammapy.data import Observation
+from gammapy.irf import IRF
+from gammapy.maps import Geom, Map, MapAxis
+
+from ..estimators.energy_bins import log_edges
+from ..utils.irf_gaps import QuickMapDatasetMaker
+
+WIDE_BIN, FINE_BIN = 0.51, 0.25
+"""In decades. gammapy takes the rate as a power law between the edges of an energy bin. Beyond
+half a decade that distorts the field by several percent, so such bins are summed from fine ones."""
+
+SAME_TEMPLATE = 0.02
+"""Projections of one response differ by less than this share, whatever their other options."""
+
+
+def has_template(observation: Observation) -> bool:
+    """Whether the observation comes with a background response."""
+    return "bkg" in observation.available_irfs
+
+
+def project_template(geom: Geom, observation: Observation) -> Map | None:
+    """The observation's background response on ``geom``, if it has one."""
+    if not has_template(observation):
+        return None
+    parts = _parts(geom)
+    if (parts == 1).all() or not isinstance(observation.bkg, IRF):
+        return _project(geom, observation)
+    steps = np.concatenate([[0], np.repeat(1 / parts, parts).cumsum()])
+    edges = np.interp(steps, np.arange(len(parts) + 1), log_edges(geom.axes[0]))
+    axis = MapAxis.from_energy_edges(np.exp(edges), unit="TeV")
+    fine = np.nan_to_num(_project(geom.to_image().to_cube([axis]), observation).data, posinf=0)
+    return Map.from_geom(geom, data=np.add.reduceat(fine, parts.cumsum() - parts))
+
+
+def refine_template(template: Map, observation: Observation) -> Map:
+    """``template``, with its wide energy bins projected anew unless it is the user's own."""
+    if (_parts(template.geom) == 1).all() or not has_template(observation):
+        return template
+    given, stock = (
+        np.nan_to_num(data.data, posinf=0)
+        for data in (template, _project(template.geom, observation))
+    )
+    if np.abs(given - stock).sum() > SAME_TEMPLATE * stock.sum():
+        return template
+    return project_template(template.geom, observation)
+
+
+def _parts(geom: Geom) -> np.ndarray:
+    """Into how many fine bins each energy bin is divided."""
+    decades = np.diff(log_edges(geom.axes[0])) / np.log(10)
+    return np.where(decades > WIDE_BIN, np.ceil(decades / FINE_BIN), 1).astype(int)
+
+
+def _project(geom: Geom, observation: Observation) -> Map:
+    with np.errstate(over="ignore"):  # gammapy extrapolates beyond the response, then drops that
+        return QuickMapDatasetMaker().make_background(geom, observation)
