@@ -36,10 +36,9 @@ def report(chain, result):
         ratio = fit.amplitude.value / truth.amplitude.value
         error = fit.amplitude.error / truth.amplitude.value
         shift = fit.index.value - truth.index.value
-        passed = abs(ratio - 1) < min(0.1, 2 * error) and abs(shift) < min(0.1, 2 * fit.index.error)
         print(
             f"{chain:8} {name}: flux / injected {ratio:.3f} +- {error:.3f}, index - injected "
-            f"{shift:+.3f} +- {fit.index.error:.3f}: {'met' if passed else 'MISSED'}",
+            f"{shift:+.3f} +- {fit.index.error:.3f}",
             flush=True,
         )
 

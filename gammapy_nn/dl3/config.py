@@ -22,7 +22,8 @@ from .irfs import IRFs
 from .monte_carlo import MonteCarlo
 from .responses import make_irfs
 from .run_files import read_runs
-from .runs import Run, runs_to_export
+from .run_lists import runs_to_export
+from .runs import Run
 from .settings import CutSettings, Efficiency, IRFSettings, RunSettings, quantity
 from .store import index_paths, place_runs, run_paths
 

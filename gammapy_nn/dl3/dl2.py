@@ -11,10 +11,13 @@ from ..reco.columns import PREDICTIONS, find_column, unit_of, values
 from ..reco.io import EventFile, RunInfo
 from ..reco.splits import hash_columns
 
+#: These say what a row stands for: one telescope's view of an event, or several events.
+ROW_COLUMNS = ("tel_id", "telescope_id", "weight")
 #: The columns that both real and simulated events may have.
 COLUMNS = (
     *("obs_id", "event_id", "pointing_alt", "pointing_az", "multiplicity", "event_type"),
-    *("reco_energy", "reco_alt", "reco_az", "gh_score", *PREDICTIONS, "tel_id", "weight"),
+    *("reco_energy", "reco_alt", "reco_az", "gh_score", *PREDICTIONS),
+    *ROW_COLUMNS,
 )
 _CHUNK_SIZE = 10**6
 #: ctapipe's event type of a shower, and the last of its types for calibration.

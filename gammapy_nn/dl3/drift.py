@@ -23,7 +23,8 @@ from . import good_time
 from .dl2 import is_reconstructed
 from .gadf import GadfRun
 from .repeats import Recorded, find_shared_events
-from .runs import Run, runs_to_export
+from .run_lists import runs_to_export
+from .runs import Run
 from .settings import RunSettings
 from .sky import SIDEREAL_DAY, to_seconds
 from .smoothing import smooth_rate

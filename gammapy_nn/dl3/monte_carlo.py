@@ -15,11 +15,12 @@ from pyirf.utils import cone_solid_angle
 
 from ..reco.columns import require, separation, values
 from ..reco.io import RunInfo, check_same_models, model_record, unique_files
+from ..reco.io.overlap import check_no_overlap
 from ..reco.splits import has_ids, shower_ids, split_events
 from ..utils.files import PathLike
 from ..utils.seeds import RandomState
 from . import pointing
-from .dl2 import COLUMNS, check_unweighted, has_failed, is_reconstructed, read_columns
+from .dl2 import COLUMNS, ROW_COLUMNS, check_unweighted, has_failed, is_reconstructed, read_columns
 from .good_time import merged
 from .repeats import check_distinct_simulations, distinct_simulated_events
 from .thrown import FIELDS, check_whole_runs, thrown_table
@@ -86,7 +87,7 @@ class MonteCarlo:
         self.models, self.spectrum = model_record(events), spectrum
         self.files: list[Path] = []
         distinct = distinct_simulated_events(events)
-        names = [name for name in events.colnames if name in _COLUMNS - {"weight", "tel_id"}]
+        names = [name for name in events.colnames if name in _COLUMNS - set(ROW_COLUMNS)]
         self.events = Table({name: events[name] for name in names}, copy=False)
         if not distinct.all():
             self.events = self.events[distinct]
@@ -133,6 +134,10 @@ class MonteCarlo:
             n_runs += len(part.thrown)
         events = vstack([QTable(part.events) for part in parts], metadata_conflicts="silent")
         sample = parts[0]._with(Table(events), vstack([part.thrown for part in parts]))
+        if len(parts) > 1:  # it also finds a copy whose numbers were rounded
+            check_no_overlap(
+                sample.events, dict(zip(files, (p.events for p in parts), strict=True))
+            )
         sample.models, sample.files = models, files
         return sample
 

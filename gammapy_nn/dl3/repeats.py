@@ -9,7 +9,7 @@ import pandas as pd
 from astropy.table import Table
 
 from ..reco.columns import PREDICTIONS, find_column, unit_of, values
-from ..reco.splits import hash_columns
+from ..reco.splits import hash_columns, telescope_id_columns
 from .dl2 import event_ids
 
 _RESULTS = {"reco_energy": u.TeV, "gh_score": None}
@@ -53,15 +53,16 @@ def _first_rows(keys: np.ndarray) -> np.ndarray:
 
 def _telescope_ids(events: Table) -> np.ndarray | None:
     """The telescope of each row, if the table has a row for each of several."""
-    column = events.columns.get(find_column(events, "tel_id"))
-    if column is None or column.ndim != 1 or np.all(column == column[:1]):
+    names = telescope_id_columns(events)
+    column = np.asarray(events[names[0]] if names else [])
+    if np.all(column == column[:1]):
         return None
     if event_ids(events) is None:
         raise ValueError(
             "the table has a row for each telescope, and no column 'event_id' tells which rows "
             "are one event"
         )
-    return np.asarray(column)
+    return column
 
 
 def _kept_rows(events: Table, first: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Tables and files of real DL2 events, divided into runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,8 @@ from . import good_time, pointing
 from .dl2 import COLUMNS, TooFewEvents, event_ids, read_columns
 from .lost_rows import without_placeholders
 from .repeats import Recorded, find_shared_events
-from .runs import Run, check_distinct, leave_out
+from .run_lists import check_distinct, leave_out
+from .runs import Run
 from .settings import RunSettings
 from .sky import TIME_KEYWORDS, column_seconds
 
@@ -81,7 +82,7 @@ def read_runs(
 
 
 def _runs(
-    files: list[tuple[Path | None, Table, RunInfo]], drift: bool, settings: dict[str, Any]
+    files: Sequence[tuple[Path | None, Table, RunInfo]], drift: bool, settings: dict[str, Any]
 ) -> list[Run]:
     options = validate(RunSettings, settings)
     parts: dict[int, list[_Part]] = defaultdict(list)

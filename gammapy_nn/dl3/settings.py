@@ -98,7 +98,8 @@ class IRFSettings(StrictModel):
     point_like : bool
         Apply the theta cut and store it as RAD_MAX. Default is False: full enclosure, with a PSF.
     zenith_edges : list of angles, optional
-        Default is bins at most 0.05 wide in the cosine, around the simulated pointings.
+        Default is bins at most 0.05 wide in the cosine, around the simulated pointings. An edge
+        within a run whose pointing varies needs that run's ``zenith_distribution``.
     offset_edges : list of angles, optional
         For diffuse gamma rays. Default is steps of 0.5 deg, widened where showers are few.
     bins_per_decade : int, optional

@@ -30,6 +30,9 @@ EPOCH = Time(51910, format="mjd", scale="tai")
 SIDEREAL_DAY = 86164.0989  # s, one turn of the Earth
 #: astropy transforms once in each such span of seconds. In between, the Earth just turns.
 _SPAN = 1200.0
+#: Three perpendicular directions at the declination 35 deg. The Sun, which bends light, never
+#: comes near them or their opposites.
+_PROBES = np.array([[2, 0, 1], [-1, 1, 1], [-1, -1, 1]]) / np.sqrt([6, 2, 3])
 _BLOCK = 32_768  # events whose vectors fit the processor's cache
 #: Times outside these years are placeholders, or in another format than was given.
 _YEARS = Time(["1970-01-01", "2100-01-01"], scale="tai")
@@ -158,12 +161,12 @@ def to_icrs(
     # Rows: towards the meridian on the equator, west, and the pole, in the ground frame.
     sin, cos = np.sin(site.lat.rad), np.cos(site.lat.rad)
     equatorial = np.array([[-sin, 0, cos], [0, 1, 0], [cos, 0, sin]])
-    probe_alt, probe_az = frames.alt_az(np.vstack([equatorial, -equatorial])) * u.rad
+    probe_alt, probe_az = frames.alt_az(np.vstack([_PROBES, -_PROBES]) @ equatorial) * u.rad
     with offline():
         frame = AltAz(obstime=to_time(nodes[:, None]), location=site)
         probes = _unit_vectors(SkyCoord(alt=probe_alt, az=probe_az, frame=frame).icrs)
         _warn_beyond_table(nodes[-1])
-    rotations, shifts = (probes[:, :3] - probes[:, 3:]) / 2, probes.sum(axis=1) / 4
+    rotations, shifts = _PROBES.T @ (probes[:, :3] - probes[:, 3:]) / 2, probes.sum(axis=1) / 4
 
     for k, node in enumerate(nodes):
         for start in range(bounds[k], bounds[k + 1], _BLOCK):

@@ -13,7 +13,8 @@ from ..utils.files import PathLike, expand
 from ..utils.job import Job
 from .gadf import GadfRun
 from .irfs import GADF, HDUS, IRFs, as_list
-from .runs import Run, runs_to_export
+from .run_lists import runs_to_export
+from .runs import Run
 from .sky import TIME_KEYWORDS
 
 INDEX_FILES = (DataStore.DEFAULT_OBS_TABLE, DataStore.DEFAULT_HDU_TABLE)

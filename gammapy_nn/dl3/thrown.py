@@ -193,7 +193,7 @@ def check_whole_runs(names: Sequence[str], tables: Sequence[tuple[Table, QTable]
             if key[0] < 0 or first == (file, row):
                 continue
             ids = [_ids_of_run(tables[k][0], own) for k, own in (first, (file, row))]
-            if not np.isin(*ids).any():
+            if not np.isin(ids[0], ids[1]).any():
                 raise ValueError(
                     f"{names[first[0]]} and {names[file]} both list the showers of the simulated "
                     f"run {key[0]}, which would count twice. Join the parts of a run in one file, "

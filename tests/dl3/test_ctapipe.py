@@ -15,6 +15,11 @@ from tests.seeds import seed
 TRIGGER = "/dl1/event/subarray/trigger"
 
 
+def used(n_events):
+    """The telescopes that the energy's reconstructor lists: two, three and four in turn."""
+    return np.arange(4) < 2 + np.arange(n_events)[:, None] % 3
+
+
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     """A file whose results are the truth, with monitored tracking of `toy.TARGET`."""
@@ -23,7 +28,7 @@ def path(tmp_path_factory):
     simulate_telescopes(path, primaries, 5, images=False, obs_id=12, random_state=seed())
     truth = read_table(path, "/simulation/event/subarray/shower")
     results = {
-        "energy/Forest": {"energy": truth["true_energy"]},
+        "energy/Forest": {"energy": truth["true_energy"], "telescopes": used(len(truth))},
         "geometry/Hillas": {"alt": truth["true_alt"], "az": truth["true_az"]},
         "particle_type/Trees": {"prediction": np.linspace(0, 1, len(truth))},
     }
@@ -39,6 +44,8 @@ def test_as_simulation(path):
     gammas = MonteCarlo.read(path)
     assert gammas.thrown["n_showers"].sum() == 50 and gammas.source_offset() < 1e-3 * u.deg
     assert len(gammas.reconstructed()) == len(gammas.events) - 1
+    assert gammas.models["energy"] == "ctapipe Forest"
+    assert np.array_equal(gammas.events["multiplicity"], used(len(gammas.events)).sum(axis=1))
     gammas.mark_training(path)
     with pytest.raises(ValueError, match="took part in training"):
         Cuts.optimize(gammas)
@@ -61,6 +68,10 @@ def test_as_a_run(path, tmp_path):
 
     (run,) = read_runs(run_path)
     events = run.to_event_list()
+    three = Cuts([0.01, 1, 100] * u.TeV, 0.0, min_multiplicity=3)
+    simulated = MonteCarlo.read(path).reconstructed()
+    kept = run.to_event_list(three).table
+    assert len(kept) == three.passes(simulated).sum() == used(len(trigger))[:, 2].sum()
     assert run.pointing.separation(toy.TARGET).arcsec < 1
     assert np.abs((events.time - trigger["time"][1:]).sec).max() < 1e-6
     true = SkyCoord(alt=70 * u.deg, az=0 * u.deg, frame=frame).icrs[1:]

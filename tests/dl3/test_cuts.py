@@ -17,9 +17,14 @@ def middle(cuts):
 
 
 def test_efficiency_cuts_are_the_known_quantiles(cuts):
-    assert_allclose(cuts.gh_cut[middle(cuts)], 0.3, atol=0.04)
+    # Over 40 seeds, a bin's cuts scatter by up to 0.012 and 2.2%. The ten bins are independent.
+    assert_allclose(cuts.gh_cut[middle(cuts)], 0.3, atol=4 * 0.012)
+    assert cuts.gh_cut[middle(cuts)].mean() == pytest.approx(0.3, abs=4 * 0.012 / np.sqrt(10))
     radius = toy.BLUR * np.sqrt(-2 * np.log(1 - 0.68))
-    assert_allclose(cuts.theta_cut[middle(cuts)].value, radius, rtol=0.06)
+    assert_allclose(cuts.theta_cut[middle(cuts)].value, radius, rtol=4 * 0.022)
+    assert cuts.theta_cut[middle(cuts)].value.mean() == pytest.approx(
+        radius, 4 * 0.022 / np.sqrt(10)
+    )
 
 
 def test_a_bin_with_few_events_gets_no_fill_value(cuts):
@@ -31,7 +36,8 @@ def test_a_bin_with_few_events_gets_no_fill_value(cuts):
 def test_fixed_cuts_and_multiplicity(gammas):
     cuts = Cuts.optimize(gammas, gh_cut=0.5, theta_cut="6 arcmin", min_multiplicity=3)
     assert_allclose(cuts.theta_cut[middle(cuts)].value, 0.1)
-    assert cuts.passes(gammas.events).mean() == pytest.approx(0.25, abs=0.01)
+    error = np.sqrt(0.25 * 0.75 / len(gammas.events))
+    assert cuts.passes(gammas.events).mean() == pytest.approx(0.25, abs=4 * error)
 
 
 def test_sensitivity_cuts_tighten_where_the_background_is_high():
@@ -40,7 +46,9 @@ def test_sensitivity_cuts_tighten_where_the_background_is_high():
     cuts = Cuts.optimize(gammas, protons, method="sensitivity", bins_per_decade=2, livetime="1 h")
     share = 1 - cuts.gh_cut
     low, high = np.searchsorted(cuts.energy_edges.value, [0.5, 50]) - 1
-    assert share[low] < 0.8 and share[high] > 0.9
+    # The best Q is at 0.75, and is 10% lower at the loosest cut of 0.95. Over 40 seeds the shares
+    # are 0.76 +- 0.06 and 0.948 +- 0.015.
+    assert 0.5 < share[low] < 0.93 and share[high] > 0.885
     left = protons.events["reco_energy"][cuts.passes(protons.events)]
     assert np.histogram(left, cuts.energy_edges.value)[0][low : high + 1].min() >= 10
 

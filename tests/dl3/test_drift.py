@@ -19,7 +19,7 @@ SITE = EarthLocation.from_geodetic(-97.3, 19.0, 4100)
 CLASSES = ScoreCuts([0.5, 0.0], {"f_hit": [0.1, 0.5, 1]})
 AXIS = MapAxis.from_energy_bounds(1, 1000, 2, unit="TeV")
 N_SOURCE = 400
-#: The run ends while the source sets, so the exposure changes threefold across the map.
+#: The run ends while the source sets, so the exposure changes 15-fold across the map.
 SOURCE = SkyCoord(AltAz(290 * u.deg, 62 * u.deg, obstime=START, location=SITE)).icrs
 
 
@@ -61,11 +61,13 @@ def test_significance_map(classes, frame):
     dataset = drift_dataset(classes[1], geom, around)
     maps = significance(dataset, "1 deg")
     at_source = {"skycoord": SOURCE, "energy": 10 * u.TeV}
-    assert maps.npred_excess.get_by_coord(at_source) == pytest.approx(N_SOURCE, abs=30)
+    noise = maps.npred_background.get_by_coord(at_source).item() ** 0.5
+    assert maps.npred_excess.get_by_coord(at_source) == pytest.approx(N_SOURCE, abs=4 * noise)
     empty = maps.sqrt_ts.data[0][~geom.to_image().region_mask([around]).data]
-    assert abs(empty.mean()) < 0.1 and empty.std() == pytest.approx(1, abs=0.1)
+    # Over 25 seeds: a mean of -0.018 +- 0.013, a width of 0.99 +- 0.028, a contrast of 15 +- 1.4.
+    assert abs(empty.mean()) < 0.075 and empty.std() == pytest.approx(1, abs=0.12)
     image = dataset.background.data.sum(axis=0)
-    assert image.max() > 3 * image.min()
+    assert image.max() > 9 * image.min()
 
 
 def test_an_empty_map_is_refused(classes):
@@ -101,7 +103,8 @@ def test_command_finds_the_cuts(events, tmp_path):
         "gamma_efficiency: 0.8}\nruns: {site: {longitude: 0 deg, latitude: 0 deg, altitude: 4 km}}"
     )
     dl3_from_config(tmp_path / "dl3.yaml")
-    assert list(Table.read(tmp_path / "out/classes.ecsv")["cut"]) == pytest.approx([0.2] * 2, 0.15)
+    cuts, error = Table.read(tmp_path / "out/classes.ecsv")["cut"], np.sqrt(0.2 * 0.8 / 1800)
+    assert list(cuts) == pytest.approx([0.2] * 2, abs=4 * error)
 
 
 def test_the_crab_in_hawc_events(gammapy_data):

@@ -14,21 +14,22 @@ from gammapy_nn.dl3.smoothing import smooth_rate
 from gammapy_nn.reco.io import RunInfo
 from tests.dl3 import toy
 from tests.dl3.toy import OPEN, THROWN, mean_ratio
-from tests.seeds import generator
+from tests.seeds import generator, seed
 
 ENERGY = np.array([0.5, 1, 3, 10])
 
 
-@pytest.mark.parametrize("offset", [0.5, 1.5])
-def test_effective_area(irfs, point_irfs, offset):
-    # From seed to seed the ratio scatters by 1.3%.
-    assert mean_ratio(irfs, offset, 0.7) == pytest.approx(1, abs=0.04)
-    assert mean_ratio(point_irfs, offset, 0.7 * 0.68) == pytest.approx(1, abs=0.04)
+# The scatters that this file quotes are over 40 seeds. Bounds are four of them, plus any bias.
+@pytest.mark.parametrize(("offset", "sigma"), [(0.5, 0.022), (1.5, 0.012)])
+def test_effective_area(irfs, point_irfs, offset, sigma):
+    assert mean_ratio(irfs, offset, 0.7) == pytest.approx(1, abs=4 * sigma)
+    assert mean_ratio(point_irfs, offset, 0.7 * 0.68) == pytest.approx(1, abs=4 * sigma)
 
 
 def test_wide_rings_give_the_area_at_their_middle(gammas):
     (irfs,) = make_irfs(gammas, OPEN, offset_edges=["0 deg", "1.5 deg", "2 deg"])
-    assert mean_ratio(irfs, 0.75) == pytest.approx(1, abs=0.015)
+    # It scatters by 0.0076. The ring's average is 0.044 lower.
+    assert mean_ratio(irfs, 0.75) == pytest.approx(1, abs=0.03)
 
 
 def test_dispersion_integrates_to_one_and_has_the_true_width(irfs):
@@ -37,7 +38,8 @@ def test_dispersion_integrates_to_one_and_has_the_true_width(irfs):
     density = edisp.evaluate(energy_true=1 * u.TeV, offset=1 * u.deg).value.ravel()
     below = np.cumsum(density * migra.bin_width.value)
     assert below[-1] == pytest.approx(1)
-    assert_allclose(below, norm.cdf(np.log(migra.edges[1:].value) / toy.RESOLUTION), atol=0.03)
+    # The largest miss is 0.015 +- 0.0054, with Kolmogorov's long tail.
+    assert_allclose(below, norm.cdf(np.log(migra.edges[1:].value) / toy.RESOLUTION), atol=0.042)
 
 
 def test_psf_is_the_true_gaussian(irfs):
@@ -45,14 +47,14 @@ def test_psf_is_the_true_gaussian(irfs):
     inside = irfs.to_gammapy()["psf"].containment(
         rad=rad * u.deg, energy_true=1 * u.TeV, offset=1 * u.deg
     )
-    assert_allclose(inside, 1 - np.exp(-0.5 * (rad / toy.BLUR) ** 2), atol=0.03)
+    assert_allclose(inside, 1 - np.exp(-0.5 * (rad / toy.BLUR) ** 2), atol=4 * 0.0098)
 
 
 def test_events_beyond_the_psf_table_are_not_in_the_area():
     (irfs,) = make_irfs(toy.monte_carlo(40_000, blur=0.5), OPEN)
     inside = 1 - np.exp(-0.5 * (0.66 / 0.5) ** 2)
-    assert mean_ratio(irfs, 1.0, inside) == pytest.approx(1, abs=0.04)
-    assert irfs.to_gammapy()["psf"].meta["PSF_TAIL"] == pytest.approx(1 - inside, abs=0.02)
+    assert mean_ratio(irfs, 1.0, inside) == pytest.approx(1, abs=0.011 + 4 * 0.014)
+    assert irfs.to_gammapy()["psf"].meta["PSF_TAIL"] == pytest.approx(1 - inside, abs=4 * 0.0037)
 
 
 @pytest.mark.parametrize("offset", [0.5, 1.5])
@@ -61,7 +63,9 @@ def test_background_rate(irfs, offset):
     passing, smearing = 1 - 0.3 ** (1 / 8), np.exp(0.5 * (1.62 * toy.RESOLUTION) ** 2)
     bkg = irfs.to_gammapy(live_fraction=0.5)["bkg"]
     rate = bkg.evaluate(energy=ENERGY * u.TeV, offset=offset * u.deg)
-    assert_allclose((rate / flux).to_value("") / (0.5 * 0.02 * passing * smearing), 1, atol=0.15)
+    ratio = (rate / flux).to_value("") / (0.5 * 0.02 * passing * smearing)
+    assert_allclose(ratio, 1, atol=4 * 0.08)
+    assert ratio.mean() == pytest.approx(1, abs=0.007 + 4 * 0.035)
 
 
 def test_smoothing_keeps_structure_and_fills_gaps():
@@ -69,11 +73,14 @@ def test_smoothing_keeps_structure_and_fills_gaps():
     rows = np.arange(20)[:, None]
     bump = np.exp(-0.1 * rows + np.exp(-0.5 * (rows - 8) ** 2) - 3 * x**3)
     found = smooth_rate(rng.poisson(1e5 * bump), np.full(bump.shape, 1e5), x)
-    assert_allclose(found, bump, rtol=0.12)
+    assert_allclose(found, bump, rtol=0.067 + 4 * 0.017)
+    assert np.log(found / bump).std() < 0.012 + 4 * 0.0012
     plain = np.exp(-0.1 * rows - x)
     counts = rng.poisson(4 * plain)
-    assert (counts == 0).mean() > 0.3
-    assert_allclose(smooth_rate(counts, np.full(plain.shape, 4.0), x), plain, rtol=0.6)
+    assert (counts == 0).mean() > 0.4 - 4 * 0.036
+    found = smooth_rate(counts, np.full(plain.shape, 4.0), x)
+    # Raw counts have a chi-square of 160. The fit's is 6 on average, and 52 at most in 300 seeds.
+    assert np.sum(4 * plain * np.log(found / plain) ** 2) < 80
 
 
 def test_kinds_are_declared(irfs, point_irfs, cuts):
@@ -91,8 +98,11 @@ def test_sparse_bins_fall_outside_the_safe_range(irfs):
     few = toy.monte_carlo(3000, index=2.5)
     (sparse,) = make_irfs(few, OPEN)
     high = sparse.safe_energy_range[1].value
-    assert high < 3 and np.sum(few.events["true_energy"] > high / 10**0.2) >= 10
-    assert sparse.to_gammapy()["aeff"].data[-1].max() == 0
+    # It ends at 1.4 +- 0.4 TeV, on an edge of the bins.
+    assert 0.6 < high < 4 and np.sum(few.events["true_energy"] > high / 10**0.2) >= 10
+    aeff = sparse.to_gammapy()["aeff"]
+    empty = np.histogram(few.events["true_energy"], aeff.axes["energy_true"].edges.value)[0] == 0
+    assert empty.any() and aeff.data[empty].max() == 0
 
 
 def test_the_ends_of_the_thrown_range_and_of_the_cuts_are_not_safe():
@@ -107,14 +117,15 @@ def test_files_with_other_cones_and_spectra_add_up(tmp_path):
     toy.write(tmp_path / "a.fits", 20_000, cone=1.0, index=2.0, energies=(0.1, 3))
     toy.write(tmp_path / "b.fits", 40_000, obs_id=2, index=1.0001)
     gammas = MonteCarlo.read(tmp_path / "*.fits")
-    for sample in (gammas, gammas.split([0.3, 0.7])[1]):
+    for sample in (gammas, gammas.split([0.3, 0.7], seed())[1]):
         (irfs,) = make_irfs(sample, OPEN)
-        assert_allclose([mean_ratio(irfs, offset) for offset in (0.5, 1.5)], 1, atol=0.04)
+        assert mean_ratio(irfs, 0.5) == pytest.approx(1, abs=0.006 + 4 * 0.021)
+        assert mean_ratio(irfs, 1.5) == pytest.approx(1, abs=0.007 + 4 * 0.0094)
 
 
 def test_a_point_source_gives_a_response_at_its_offset_alone():
     (irfs,) = make_irfs(toy.monte_carlo(20_000, cone=0, offset=0.4), OPEN, point_like=True)
-    assert mean_ratio(irfs, 0.4) == pytest.approx(1, abs=0.03)
+    assert mean_ratio(irfs, 0.4) == pytest.approx(1, abs=0.006 + 4 * 0.0067)
     assert mean_ratio(irfs, 0.7) == 0
 
 
@@ -125,7 +136,7 @@ def test_zenith_bins(tmp_path, caplog):
     low, high = make_irfs(gammas, OPEN)
     assert_allclose([low.zenith_range.value, high.zenith_range.value], [[18, 22], [40, 40]])
     assert "No IRFs at the zenith angle 60.0 deg" in caplog.text
-    assert_allclose([mean_ratio(low, 1), mean_ratio(high, 1)], 1, atol=0.1)
+    assert_allclose([mean_ratio(low, 1), mean_ratio(high, 1)], 1, atol=0.022 + 4 * 0.023)
     assert len(make_irfs(gammas, OPEN, zenith_edges=["0 deg", "20 deg", "30 deg", "45 deg"])) == 3
     with pytest.raises(ValueError, match="no cosmic rays were simulated near it"):
         make_irfs(gammas, OPEN, toy.monte_carlo(500, hadrons=True, zenith=55))

@@ -202,6 +202,15 @@ def test_simulated_events_in_two_files(tmp_path, change):
         MonteCarlo.read(tmp_path / "*.fits")
 
 
+def test_a_rounded_copy_of_a_simulation(tmp_path):
+    events = toy.simulate(2000)[0]
+    events.write(tmp_path / "a.fits")
+    events.round(6)
+    events.write(tmp_path / "b.fits")
+    with pytest.raises(ValueError, match="events are given twice"):
+        MonteCarlo.read(tmp_path / "*.fits", thrown=toy.THROWN)
+
+
 def test_a_simulated_run_in_two_files(tmp_path):
     events, runs = toy.simulate(2000)
     toy.write_tables(tmp_path / "a.fits", events[::2], runs)

@@ -5,7 +5,7 @@ from astropy.coordinates import AltAz, EarthLocation, SkyCoord, get_sun
 from astropy.table import Table, vstack
 from astropy.time import Time
 from gammapy.data import GTI, PointingMode
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -30,6 +30,7 @@ def fixed_run(time=None, **meta):
 
 @settings(max_examples=8)
 @given(st.floats(-180, 180), st.floats(-89, 89), st.floats(0, 7e8))
+@example(0.0, 0.0, 22_779_909.0)  # the Sun on the equator
 def test_sky_coordinates_are_astropys(lon, lat, start):
     rng, site = generator(), EarthLocation.from_geodetic(lon, lat, 2000)
     alt, az = np.arcsin(rng.random(40)), rng.uniform(0, 2 * np.pi, 40)
@@ -70,7 +71,8 @@ def test_pointing_and_source_are_recovered(runs):
         assert abs((run.az.value + 180) % 360 - 180) < 2
         source = run.to_event_list().radec[run.events["is_source"]]
         median = np.median(source.separation(toy.TARGET).deg)
-        assert median == pytest.approx(1.177 * toy.BLUR, rel=0.1)
+        # The median of n Rayleigh draws scatters by 0.72 / sqrt(n).
+        assert median == pytest.approx(1.177 * toy.BLUR, rel=4 * 0.72 / np.sqrt(len(source)))
 
 
 def test_a_telescope_at_rest_is_in_drift_mode(irfs):
@@ -83,7 +85,8 @@ def test_good_time_leaves_out_pauses_and_sorts_events():
     seconds = generator().uniform(0, 1000, 20_000)
     seconds[seconds > 400] += 60
     run = Run(fixed_run(toy.START + seconds * u.s), dead_time="5 ms")
-    assert run.ontime.value == pytest.approx(1000, abs=0.5) and len(run.intervals) == 2
+    # Each of the four ends is off by an exponential wait of 0.05 s: their sum has a long tail.
+    assert run.ontime.value == pytest.approx(1000, abs=0.7) and len(run.intervals) == 2
     assert run.live_fraction == pytest.approx(0.9, abs=1e-3)
     assert np.all(np.diff(run.seconds) >= 0)
 
