@@ -83,6 +83,8 @@ def _natural_range(name: str) -> Limits | None:
         return 0.0, 90.0
     if {"leakage", "concentration"} & set(parts):
         return 0.0, 1.0
+    if "width" in parts:  # pixels in one row have none
+        return 0.0, 0.0
     return None
 
 

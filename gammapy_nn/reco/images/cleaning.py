@@ -25,7 +25,6 @@ MOMENTS = np.dtype(
 MAX_CHARGE = 1e9  # photoelectrons; a pixel beyond it is dead, like one that reads NaN
 MAX_LIT = 0.95  # an image with this share of its camera above the cleaning shows no shower
 PHOTOELECTRON_SPREAD = 0.4
-_ZERO_EXCESS = 4  # zeros are dead pixels if they outnumber the next value below by this factor
 _NOISE_LEVELS, _NOISE_LENGTH = 8, 2**18
 
 
@@ -100,7 +99,6 @@ def clean(
         strength = np.maximum(rng.uniform(-1, 1, (len(images), 2)), 0)[images.event]
         chance = rng.random(len(images))[images.event]
     for camera, places, pixels in images.by_camera():
-        _mark_dead_zeros(pixels)
         if augmentation is not None and rng is not None:
             _spoil(pixels[:, 0], strength[places], augmentation, rng)
             pixels[chance[places] < augmentation.untimed_fraction, 1] = np.nan
@@ -153,25 +151,6 @@ def _spoil(
         # Some calibrations mark a dead pixel, and others leave it at zero.
         reading = np.where(rng.random(len(charge)) < 0.5, np.nan, 0.0)
         charge[rows, rng.integers(n_pixels, size=len(rows))] = reading[rows]
-
-
-@njit(cache=True, nogil=True)
-def _mark_dead_zeros(pixels: np.ndarray) -> None:
-    """Set the pixels that read exactly 0 to NaN, where noise and rounding cannot explain them.
-
-    Some calibrations leave a dead pixel at zero. Rounding gives about as many zeros as it gives of
-    the next value below. An image with no negative pixel, or mostly zeros, was cleaned before.
-    """
-    for image in pixels:
-        n_zeros, next_below, n_next = 0, -np.inf, 0
-        for charge in image[0]:
-            n_zeros += charge == 0
-            if next_below <= charge < 0:
-                next_below, n_next = charge, n_next + 1 if charge == next_below else 1
-        if 0 < _ZERO_EXCESS * n_next < n_zeros < image.shape[1] / 2:
-            for p in range(image.shape[1]):
-                if image[0, p] == 0:
-                    image[:, p] = np.nan
 
 
 @njit(cache=True, nogil=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from .cleaning import PHOTOELECTRON_SPREAD, Cleaned
+from .cleaning import PHOTOELECTRON_SPREAD, Cleaned, CleanedImages
 from .settings import Augmentation
 
 #: The least and greatest training value of each quantity.
@@ -13,6 +13,9 @@ HARMLESS_DEAD = 0.02  # this many more dead pixels than in training change littl
 #: An event is invalid if an image has this many times the most light or noise of training. The
 #: sizes have a long tail.
 FAR = {"size": 8.0, "noise": 4.0}
+#: So is one with an image whose share of dead pixels is this far above its range. Each per cent of
+#: them moves the energy by about as much, and the score too.
+FAR_MORE_DEAD = 0.04
 #: Images without noise, as in a toy model, count as having this much, in photoelectrons.
 _LEAST_NOISE = 1.0
 _WORDS = {
@@ -23,11 +26,15 @@ _WORDS = {
 }
 
 
+def _dead_share(part: CleanedImages) -> np.ndarray:
+    return (part.dead | (part.charge == 0))[:, :-1].mean(axis=1)
+
+
 def _measure(cleaned: Cleaned) -> dict[str, np.ndarray]:
     noise, dead = np.zeros((2, len(cleaned.moments)))
     for part in cleaned.parts:
         noise[part.places] = part.noise
-        dead[part.places] = (part.dead | (part.charge == 0))[:, :-1].mean(axis=1)
+        dead[part.places] = _dead_share(part)
     count = np.bincount(cleaned.event)
     events = np.split(cleaned.images.images["place"][cleaned.used], np.cumsum(count)[:-1])
     baseline = [pdist(np.column_stack([z.real, z.imag])).min() for z in events if len(z) > 1]
@@ -45,10 +52,13 @@ def record_coverage(cleaned: Cleaned, faults: Augmentation) -> Coverage:
 
 
 def within_coverage(coverage: Coverage, cleaned: Cleaned) -> np.ndarray:
-    """Whether each event has no image that is `FAR` brighter or noisier than those of training."""
+    """Whether no image of an event has far more light, noise or dead pixels than in training."""
     far = np.zeros(len(cleaned.moments), dtype=bool)
     for part in cleaned.parts:
-        far[part.places] = part.noise > FAR["noise"] * max(coverage["noise"][1], _LEAST_NOISE)
+        noisy = part.noise > FAR["noise"] * max(coverage["noise"][1], _LEAST_NOISE)
+        # In an image without noise, a zero is a dark pixel.
+        dead = np.where(part.noise > 0, _dead_share(part), part.dead[:, :-1].mean(axis=1))
+        far[part.places] = noisy | (dead > coverage["dead"][1] + FAR_MORE_DEAD)
     if "size" in coverage:
         far |= cleaned.moments["size"] > FAR["size"] * coverage["size"][1]
     return np.bincount(cleaned.images.event, far & cleaned.used, len(cleaned.valid)) == 0

@@ -49,6 +49,10 @@ BATCH_SIZE = 128  # events, in prediction
 MIN_ZENITH_SPREAD = 0.02  # in the cosine; below it, training has in effect one zenith angle
 MIN_SOURCE_SPREAD = 0.1  # deg
 MAX_SLOTS = 6  # the aligned CNN sees this many of an event's images, the brightest
+_FAR_EVENTS = (
+    "Events are invalid where an image is far brighter or noisier than those of training, or has "
+    "far more pixels that are NaN or 0. Train on showers like them, or with an augmentation."
+)
 
 
 class ImageReconstructor(Model):
@@ -217,8 +221,8 @@ class ImageReconstructor(Model):
     def predict(self, events: Source, device: str = "cpu") -> Table:
         """One row for each event, in order.
 
-        Events that fail the preselection, lie outside the zenith angles of training, or are far
-        brighter or noisier than its events, get NaN and a False flag.
+        Events that fail the preselection, lie outside the zenith angles of training, or have far
+        more light, noise or dead pixels than its events, get NaN and a False flag.
 
         Parameters
         ----------
@@ -287,7 +291,7 @@ class ImageReconstructor(Model):
             part = rows[start : start + BATCH_SIZE]
             cleaned = clean(images.take(part), self.settings.selection)
             if (far := cleaned.valid & ~within_coverage(self._coverage, cleaned)).any():
-                self._warn_once("far", "Events far brighter or noisier than training are invalid")
+                self._warn_once("far", _FAR_EVENTS)
                 cleaned = replace(cleaned, valid=cleaned.valid & ~far)
             valid[part], n_flooded = cleaned.valid, n_flooded + cleaned.n_flooded
             if cleaned.valid.any():
