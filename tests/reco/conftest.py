@@ -4,11 +4,12 @@ import pytest
 from astropy.table import Table
 
 from gammapy_nn.reco import RFEnergyEstimator, read_events
+from tests.seeds import generator, seed
 
 
 def _toy_gammas(n=1500, seed=0, reuse=1):
     """Sizes that follow the energy and the impact, with a scatter of 10%, or 30% beyond 150 m."""
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     energy = np.repeat(10 ** rng.uniform(-1.5, 2, n // reuse), reuse)
     impact = rng.uniform(0, 300, len(energy))
     scatter = np.where(impact < 150, 0.1, 0.3) * rng.normal(size=len(energy))
@@ -32,7 +33,7 @@ def toy_gammas():
 
 @pytest.fixture(scope="session")
 def toy_model():
-    return RFEnergyEstimator(["size", "impact"], n_trees=20).fit(_toy_gammas())
+    return RFEnergyEstimator(["size", "impact"], n_trees=20, random_state=seed()).fit(_toy_gammas())
 
 
 def _simulate(folder, array, obs_id):
@@ -42,7 +43,9 @@ def _simulate(folder, array, obs_id):
         energy_min="150 GeV", energy_max="3 TeV", view_cone="1 deg", max_impact="200 m", reuse=4
     )
     path = folder.mktemp("dl1") / f"{array}.h5"
-    simulate_telescopes(path, primaries, 130, array, images=False, obs_id=obs_id)
+    simulate_telescopes(
+        path, primaries, 130, array, images=False, obs_id=obs_id, random_state=seed()
+    )
     return path
 
 
@@ -71,4 +74,4 @@ def array_events(array_file):
 @pytest.fixture(scope="session")
 def pair_model(pair_events):
     """A forest trained on the first 350 of ``pair_events``."""
-    return RFEnergyEstimator(n_trees=20).fit(pair_events[:350])
+    return RFEnergyEstimator(n_trees=20, random_state=seed()).fit(pair_events[:350])

@@ -6,6 +6,7 @@ from astropy.table import Table
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gammapy_nn.reco import read_model
+from tests.seeds import generator
 
 
 def assert_same(found, expected, rtol=0.0):
@@ -56,7 +57,7 @@ class ModelContract:
         assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
 
     def test_independent_of_row_order(self, model, events, predicted):
-        order = np.random.default_rng(0).permutation(len(events))
+        order = generator().permutation(len(events))
         assert_same(model.predict(events[order]), predicted[order], self.rtol)
 
     @pytest.mark.parametrize("rows", [slice(0, 0), slice(3, 4), slice(5, 18)], ids=str)
@@ -100,6 +101,15 @@ class ModelContract:
                 assert not found[name][bad].any(), name
             elif found[name].dtype.kind == "f":
                 assert np.isnan(found[name][bad]).all(), name
+        assert_same(found[~bad], predicted[:20][~bad], self.rtol)
+
+    def test_far_events_are_invalid(self, model, events, predicted):
+        far, bad = events[:20].copy(), np.arange(20) % 3 == 0
+        for row in np.flatnonzero(bad):
+            far[self.needed][row] = far[self.needed][row] * 1e8
+        found = model.predict(far)
+        for flag in self.flags(found):
+            assert not found[flag][bad].any(), flag
         assert_same(found[~bad], predicted[:20][~bad], self.rtol)
 
     def test_missing_column_is_named(self, model, events):

@@ -9,6 +9,7 @@ from pyirf.spectral import PowerLaw
 
 from gammapy_nn.reco.binning import bin_index, energy_edges, spectrum_weights, weighted_quantile
 from gammapy_nn.reco.lookup import LookupTable
+from tests.seeds import generator
 
 
 def test_bins():
@@ -25,10 +26,11 @@ def test_equal_weights_give_numpys_quantile(data, level):
 
 
 def test_negative_weights_subtract_a_background():
-    rng = np.random.default_rng(0)
+    rng = generator()
     data = np.r_[rng.normal(size=20_000), rng.uniform(-5, 15, 40_000)]
     weights = np.r_[np.ones(40_000), -np.ones(20_000)]
-    assert_allclose(weighted_quantile(data, [0.16, 0.5, 0.84], weights), [-1, 0, 1], atol=0.06)
+    # The upper one scatters the most, by 0.023.
+    assert_allclose(weighted_quantile(data, [0.16, 0.5, 0.84], weights), [-1, 0, 1], atol=0.1)
 
 
 @pytest.mark.parametrize("target", [3, -3, PowerLaw(1 / u.Unit("TeV cm2 s"), -3)], ids=str)
@@ -38,9 +40,10 @@ def test_spectrum_weights(target):
 
 
 def test_lookup_table_finds_the_mean_and_the_spread():
-    rng = np.random.default_rng(0)
+    rng = generator()
     points = rng.uniform(size=(40_000, 2))
     value = np.sin(5 * points[:, 0]) + rng.normal(size=len(points)) * (0.2 + points[:, 1])
     mean, spread = LookupTable.from_images(points, value)(np.array([[0.3, 0.2], [0.8, 0.7]]))
-    assert_allclose(mean, np.sin([1.5, 4]), atol=0.08)
-    assert_allclose(spread, [0.4, 0.9], rtol=0.1)
+    # Smoothing moves the means by 0.04. They scatter by 0.024, and the spreads by 2.6%.
+    assert_allclose(mean, np.sin([1.5, 4]), atol=0.14)
+    assert_allclose(spread, [0.4, 0.9], rtol=0.11)

@@ -4,17 +4,21 @@ import pytest
 
 from gammapy_nn.reco import DispReconstructor, LUTEnergyEstimator, RFEnergyEstimator
 from tests.reco.contract import ModelContract
+from tests.seeds import seed
 
 ESTIMATORS = {
-    "forest": lambda: RFEnergyEstimator(n_trees=5),
-    "boosted": lambda: RFEnergyEstimator(method="boosted"),
-    "lut": LUTEnergyEstimator,
+    "forest": lambda: RFEnergyEstimator(n_trees=5, random_state=seed()),
+    "boosted": lambda: RFEnergyEstimator(method="boosted", random_state=seed()),
+    "lut": lambda: LUTEnergyEstimator(random_state=seed()),
 }
 STEREO = {
     "pair forest": ("pair_events", ESTIMATORS["forest"]),
     "array forest": ("array_events", ESTIMATORS["forest"]),
-    "array lut": ("array_events", lambda: LUTEnergyEstimator(true_impact=True)),
-    "array disp": ("array_events", DispReconstructor),
+    "array lut": (
+        "array_events",
+        lambda: LUTEnergyEstimator(true_impact=True, random_state=seed()),
+    ),
+    "array disp": ("array_events", lambda: DispReconstructor(random_state=seed())),
 }
 
 

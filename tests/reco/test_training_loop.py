@@ -15,8 +15,9 @@ from gammapy_nn.reco.training_loop import (
     torch_seed,
     train_network,
 )
+from tests.seeds import generator, seed
 
-OPTIONS = TrainingOptions(max_epochs=6, learning_rate=0.05)
+OPTIONS = TrainingOptions(max_epochs=6, learning_rate=0.05, random_state=seed())
 
 
 def line(n=128, slope=2.0):
@@ -29,7 +30,7 @@ def squared(network, batch):
 
 
 def small_network():
-    with torch_seed(0):
+    with torch_seed(seed()):
         return nn.Sequential(nn.Linear(1, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 1))
 
 
@@ -45,9 +46,10 @@ def failing_after(n_calls):
 
 
 def test_finds_a_line_and_leaves_the_global_seed_alone():
-    network = nn.Linear(1, 1)
+    with torch_seed(seed()):
+        network = nn.Linear(1, 1)
     before = torch.get_rng_state()
-    options = TrainingOptions(max_epochs=40, learning_rate=0.1, weight_decay=0)
+    options = replace(OPTIONS, max_epochs=40, learning_rate=0.1, weight_decay=0)
     history = train_network(network, squared, line(), options=options)
     assert [network.weight.item(), network.bias.item()] == pytest.approx([2, 1], abs=1e-3)
     assert len(history.training) == 40 and not network.training
@@ -88,9 +90,20 @@ def test_checkpoint_of_another_job_or_a_foreign_file_is_kept(tmp_path):
     assert path.read_text() == "my notes"
 
 
+def test_a_file_that_appears_during_training_is_kept(tmp_path):
+    def loss(network, batch):
+        (tmp_path / "state").write_text("my notes")
+        return squared(network, batch)
+
+    options = replace(OPTIONS, checkpoint=tmp_path / "state")
+    with pytest.raises(ValueError, match="not a gammapy_nn checkpoint"):
+        train_network(small_network(), loss, line(), options=options)
+    assert (tmp_path / "state").read_text() == "my notes"
+
+
 def test_stored_checkpoint_still_resumes(tmp_path):
     path = shutil.copy(Path(__file__).parent / "data" / "training_v1.checkpoint", tmp_path)
-    options = replace(OPTIONS, checkpoint=path)
+    options = replace(OPTIONS, checkpoint=path, random_state=0)  # the stored training's
     history = train_network(small_network(), failing_after(30), line(), line(32), options)
     assert len(history.training) == 6 and history.validation[-1] < 0.1
 
@@ -128,7 +141,7 @@ def test_resumes_on_any_device(devices, tmp_path):
 @given(st.integers(0, 100), st.integers(1, 40))
 def test_a_pass_holds_each_row_once(n, batch_size):
     data = TensorBatches({"i": torch.arange(n)}, batch_size)
-    batches = [batch["i"].tolist() for batch in data.batches(np.random.default_rng(0))]
+    batches = [batch["i"].tolist() for batch in data.batches(generator())]
     assert sorted(sum(batches, [])) == list(range(n))
     assert len(batches) == len(data) and all(0 < len(rows) <= batch_size for rows in batches)
 
@@ -137,7 +150,9 @@ def test_early_overfitting_stops_before_patience_ends():
     options = replace(OPTIONS, max_epochs=40, patience=None, overfit=0.02)
 
     def losses(validation, **changes):
-        network = small_network()
+        network = nn.Linear(1, 1)  # without dropout, whose noise can pass for overfitting
+        nn.init.zeros_(network.weight)
+        nn.init.ones_(network.bias)
         return train_network(network, squared, line(), validation, replace(options, **changes))
 
     quick, whole = losses(line(slope=-2.0)), losses(line(slope=-2.0), overfit=None)

@@ -5,20 +5,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from gammapy_nn.reco.trees import Trees
+from tests.seeds import generator, seed
 
-RNG = np.random.default_rng(0)
+RNG = generator()
 X = RNG.normal(size=(600, 4)).astype(np.float32)
 Y = X[:, 0] * X[:, 1] + X[:, 3]
 
 
 def test_scikit_learn_forests_even_on_their_thresholds():
-    forest = RandomForestRegressor(5, random_state=0).fit(X, Y)
+    forest = RandomForestRegressor(5, random_state=seed()).fit(X, Y)
     edge = np.repeat(forest.estimators_[0].tree_.threshold[:, None], 4, axis=1)
     x = np.vstack([X, edge, RNG.normal(size=(20_000, 4))]).astype(np.float32)
     trees = Trees.from_arrays(Trees.from_sklearn(forest).to_arrays())
     assert_allclose(trees.predict(x), forest.predict(x), atol=1e-6)
     assert_array_equal(trees.predict(x, n_jobs=2), trees.predict(x, n_jobs=1))
-    forest = RandomForestClassifier(5, random_state=0).fit(X, Y > 0)
+    forest = RandomForestClassifier(5, random_state=seed()).fit(X, Y > 0)
     assert_allclose(Trees.from_sklearn(forest).predict(X), forest.predict_proba(X)[:, 1], atol=1e-6)
 
 

@@ -6,6 +6,7 @@ from astropy.table import Table
 from scipy.stats import norm
 
 from gammapy_nn.reco.classifier import Binning, ClassifierEvaluation, ScoreCuts, plot_bins
+from tests.seeds import generator
 
 BINS = {"size": [0, 1, 2]}
 
@@ -21,45 +22,49 @@ def events(rng, n, separation):
 
 @pytest.fixture(scope="module")
 def samples():
-    rng = np.random.default_rng(0)
+    rng = generator()
     return events(rng, 20_000, 1), events(rng, 40_000, 0)
 
 
-def within(table, name, truth, n_sigma=3):
-    return np.all(np.abs(table[name] - truth) < n_sigma * table[f"{name}_err"])
+def largest_pull(table, name, truth):
+    return np.max(np.abs(table[name] - truth) / table[f"{name}_err"])
 
 
 def test_constant_efficiency_gives_the_gaussian_figures(samples):
     table = ClassifierEvaluation(*samples, BINS, rule="efficiency", gamma_efficiency=0.7).table
-    hadrons = norm.sf(np.array([1, 2]) + norm.isf(0.7))
-    assert within(table, "gamma_efficiency", 0.7)
-    assert within(table, "hadron_efficiency", hadrons, 4)
-    assert within(table, "q_factor", 0.7 / hadrons**0.5)
-    assert within(table, "auc", norm.cdf(np.array([1, 2]) / 2**0.5))
+    assert largest_pull(table, "gamma_efficiency", 0.7) < 1  # the cut is chosen to give it
+    # The errors hold for the chosen cut, which itself scatters by 0.014.
+    np.testing.assert_allclose(table["cut"], np.array([1, 2]) + norm.isf(0.7), atol=0.06)
+    hadrons = norm.sf(table["cut"])
+    assert largest_pull(table, "hadron_efficiency", hadrons) < 4
+    assert largest_pull(table, "q_factor", 0.7 / hadrons**0.5) < 4
+    assert largest_pull(table, "auc", norm.cdf(np.array([1, 2]) / 2**0.5)) < 4
 
 
 def test_best_q_respects_the_floor_of_each_bin(samples):
     table = ClassifierEvaluation(*samples, BINS, gamma_efficiency=[0.2, 0.8]).table
     cuts = np.linspace(-2, 1.8, 200)
     best = np.max(norm.sf(cuts - 1) / norm.sf(cuts) ** 0.5)
-    assert table["q_factor"][0] == pytest.approx(best, rel=0.03)
-    assert table["gamma_efficiency"][1] == pytest.approx(0.8, abs=0.01)
+    # Q scatters by 1%, and the efficiency by 0.0005.
+    assert table["q_factor"][0] == pytest.approx(best, rel=0.045)
+    assert table["gamma_efficiency"][1] == pytest.approx(0.8, abs=0.003)
     assert not table["is_limited"].any()
 
 
 def test_a_useless_score_gains_nothing_because_cuts_come_from_other_events():
-    rng = np.random.default_rng(2)
+    rng = generator(2)
     honest, tuned = [], []
     for _ in range(40):
         pair = events(rng, 100, 0), events(rng, 100, 0)
         honest.append(ClassifierEvaluation(*pair, gamma_efficiency=0.1).table["q_factor"][0])
         cuts = ScoreCuts.optimize(*pair, gamma_efficiency=0.1)
         tuned.append(ClassifierEvaluation(*pair, cuts=cuts).table["q_factor"][0])
+    # Over seeds: 0.981 ± 0.003 and 1.010 ± 0.001.
     assert np.nanmean(honest) < 1 < np.nanmean(tuned)
 
 
 def test_no_hadron_left_is_no_infinite_q():
-    rng = np.random.default_rng(0)
+    rng = generator()
     pair = events(rng, 500, 20), events(rng, 500, 0)
     fixed = ClassifierEvaluation(*pair, rule="efficiency")
     assert fixed.table["hadron_efficiency"][0] == 0
@@ -69,7 +74,7 @@ def test_no_hadron_left_is_no_infinite_q():
     # The search loosens the cut until it can measure something.
     searched = ClassifierEvaluation(*pair).table[0]
     assert searched["n_hadrons_left"] >= 10 and searched["is_limited"]
-    assert 3 < searched["q_factor"] < (500 / 10) ** 0.5
+    assert 3.5 < searched["q_factor"] < 5  # 4.25 ± 0.16 over seeds
 
 
 def test_empty_bins_hold_nan(samples):
@@ -95,9 +100,9 @@ def test_significance_is_the_poisson_likelihood_ratio(samples):
 
 
 def test_errors_are_the_scatter_of_repeated_samples():
-    rng = np.random.default_rng(3)
+    rng = generator(3)
     rows = []
-    for _ in range(150):
+    for _ in range(300):
         pair = events(rng, rng.poisson(1000), 1), events(rng, rng.poisson(2000), 0)
         ours = ClassifierEvaluation(*pair, BINS, cuts=1.0)
         gain = ours.compare(ClassifierEvaluation(*pair, BINS, cuts=1.0, score="worse"))
@@ -107,7 +112,8 @@ def test_errors_are_the_scatter_of_repeated_samples():
         sources += [(sigma[0], "significance"), (sigma.meta, "significance")]
         rows.append([(source[name], source[f"{name}_err"]) for source, name in sources])
     measured, errors = np.transpose(rows)
-    np.testing.assert_allclose(errors.mean(axis=1), measured.std(axis=1), rtol=0.18)
+    # Over seeds the ratios are up to 1.05, and scatter by 0.055.
+    np.testing.assert_allclose(errors.mean(axis=1), measured.std(axis=1), rtol=0.28)
 
 
 def test_gain_is_the_ratio_of_q_factors(samples):

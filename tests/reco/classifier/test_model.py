@@ -14,6 +14,7 @@ from gammapy_nn.reco.classifier.networks import Dropout
 from gammapy_nn.reco.classifier.training_set import balanced_weights
 from gammapy_nn.reco.training_loop import torch_seed
 from tests.reco.classifier.toy import BEST_AUC, FEATURES, both, quick, toy
+from tests.seeds import generator, seed
 
 
 def scores(model, tables):
@@ -26,50 +27,59 @@ def model():
 
 
 @pytest.mark.parametrize(
-    ("method", "loss"), [("blend", 0.01), ("bdt", 0.04), ("mlp", 0.015), ("cnn", 0.015)]
+    ("method", "loss"), [("blend", 0.016), ("bdt", 0.05), ("mlp", 0.017), ("cnn", 0.012)]
 )
 def test_methods_come_close_to_the_best_possible(method, loss):
-    model = GammaHadronClassifier(FEATURES, method).fit(*both(600))
+    model = GammaHadronClassifier(FEATURES, method, random_state=seed()).fit(*both(600))
     gammas, hadrons = scores(model, both(5000, seed=1))
+    # Over seeds they lose 0.004, 0.027, 0.006 and 0.002; bdt scatters by 0.006, the rest by 0.0025.
     assert ROC(gammas, hadrons).auc == pytest.approx(BEST_AUC, abs=loss)
-    assert np.median(gammas) > 0.75 > 0.25 > np.median(hadrons)
+    # At worst 0.88 ± 0.04 and 0.11 ± 0.02.
+    assert np.nanmedian(gammas) > 0.7 > 0.22 > np.nanmedian(hadrons)
 
 
 def test_the_cnn_reads_a_profile_from_one_column():
     tables = both(600)
     for table, peak in zip(tables, (1, 4), strict=True):
-        table["rings"] = np.random.default_rng(peak).normal(np.arange(6) == peak, 0.5, (600, 6))
+        table["rings"] = generator(peak).normal(np.arange(6) == peak, 0.5, (600, 6))
     model = GammaHadronClassifier(
-        ["rings"], "cnn", settings={"sequence": ["rings"], "max_epochs": 15}
+        ["rings"], "cnn", settings={"sequence": ["rings"], "max_epochs": 15}, random_state=seed()
     )
     model.fit(*(table[:400] for table in tables))
-    assert ROC(*scores(model, (table[400:] for table in tables))).auc > 0.95
+    # Over seeds: 0.960 ± 0.009.
+    assert ROC(*scores(model, (table[400:] for table in tables))).auc > 0.92
 
 
 def test_scores_are_probabilities_for_equal_classes_whatever_their_sizes_and_weights():
     gammas, hadrons = toy(400, 0, True), toy(4000, 0, False)
     hadrons["weight"] = 1e6
-    model = GammaHadronClassifier(FEATURES[:2], "mlp", settings={"max_epochs": 8})
+    model = GammaHadronClassifier(
+        FEATURES[:2], "mlp", settings={"max_epochs": 8}, random_state=seed()
+    )
     gamma_scores, hadron_scores = scores(model.fit(gammas, hadrons), both(5000, seed=1))
-    assert (gamma_scores.mean() + hadron_scores.mean()) / 2 == pytest.approx(0.5, abs=0.03)
+    # Over seeds: 0.495 ± 0.006.
+    assert np.nanmean([gamma_scores, hadron_scores]) == pytest.approx(0.5, abs=0.03)
 
 
 @pytest.mark.parametrize("method", ["bdt", "mlp"])
 def test_weights_set_the_likelihood_ratio(method):
-    rng = np.random.default_rng(0)
+    rng = generator()
     gammas, hadrons = (Table({"x": rng.uniform(-1, 1, 2000)}) for _ in range(2))
     gammas["weight"] = np.where(gammas["x"] > 0, 9.0, 1.0)
     settings = {"max_epochs": 10} if method == "mlp" else {}
-    model = GammaHadronClassifier(None, method, settings=settings).fit(gammas, hadrons)
+    model = GammaHadronClassifier(None, method, settings=settings, random_state=seed()).fit(
+        gammas, hadrons
+    )
     assert model.inputs.names == ["x"]
     x = np.linspace(0.3, 0.9, 50)
     found = scores(model, [Table({"x": -x}), Table({"x": x})])
-    assert_allclose(np.mean(found, axis=1), [0.2 / 1.2, 1.8 / 2.8], atol=0.05)
+    # They scatter by up to 0.014.
+    assert_allclose(np.mean(found, axis=1), [0.2 / 1.2, 1.8 / 2.8], atol=0.065)
 
 
 @given(st.integers(0, 1000), st.floats(-30, 30))
 def test_balanced_weights(seed, exponent):
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     is_gamma, index = np.arange(200) % 4 == 0, np.arange(200) % 3 - 1
     weight = rng.lognormal(size=200)
     found = balanced_weights(weight, is_gamma, index)
@@ -91,26 +101,30 @@ def test_rows_without_weight_or_values_do_not_train():
 
 def test_reused_showers_are_not_learnt_by_heart():
     """Each shower comes ten times, and the classes are alike: a fair validation stops at once."""
-    rng, tables = np.random.default_rng(0), []
+    rng, tables = generator(), []
     for run in range(2):
         table = Table(np.repeat(rng.normal(size=(100, 3)), 10, axis=0), names=list("abc"))
         table["obs_id"], table["shower_id"] = run, np.arange(1000) // 10
         tables.append(table)
-    assert len(GammaHadronClassifier(method="bdt").fit(*tables).learner.trees) < 10
+    model = GammaHadronClassifier(method="bdt", random_state=seed()).fit(*tables)
+    assert len(model.learner.trees) < 20  # mostly 1; with showers shared between folds, hundreds
 
 
 def test_standard_cuts_find_the_best_q_in_each_bin():
-    rng = np.random.default_rng(0)
+    rng = generator()
     gammas, hadrons = (Table({"size": rng.uniform(0, 2, 20_000)}) for _ in range(2))
     gammas["a"], gammas["b"] = rng.normal(size=(2, 20_000))
     hadrons["a"] = rng.normal(2.0 * (hadrons["size"] < 1))
     hadrons["b"] = rng.normal(-2.0 * (hadrons["size"] > 1))
-    model = GammaHadronClassifier(["a", "b"], "cuts", {"size": [0, 1, 2]}).fit(gammas, hadrons)
+    model = GammaHadronClassifier(["a", "b"], "cuts", {"size": [0, 1, 2]}, random_state=seed()).fit(
+        gammas, hadrons
+    )
     table = model.cut_table()
-    assert_allclose([table["a_max"][0], table["b_min"][1]], 0, atol=0.25)
+    # The cuts scatter by 0.015, and Q by 5%.
+    assert_allclose([table["a_max"][0], table["b_min"][1]], 0, atol=0.12)
     result = model.evaluate(gammas, hadrons).table
     assert np.all(result["gamma_efficiency"] >= 0.5)
-    assert_allclose(result["q_factor"], 0.5 / np.sqrt(norm.sf(2)), rtol=0.1)
+    assert_allclose(result["q_factor"], 0.5 / np.sqrt(norm.sf(2)), rtol=0.22)
     box = np.ones(len(gammas), bool)
     for name in "ab":
         limits = table[(gammas["size"] > 1).astype(int)]
@@ -122,7 +136,11 @@ def test_standard_cuts_find_the_best_q_in_each_bin():
 
 def test_standard_cuts_still_cut_where_the_classes_do_not_overlap():
     gammas, hadrons = (Table({"x": np.linspace(low, low + 1, 500)}) for low in (2, 0))
-    passed = GammaHadronClassifier(["x"], "cuts").fit(gammas, hadrons).predict(hadrons)["gh_score"]
+    passed = (
+        GammaHadronClassifier(["x"], "cuts", random_state=seed())
+        .fit(gammas, hadrons)
+        .predict(hadrons)["gh_score"]
+    )
     assert 20 <= np.sum(passed >= 0.5) < 30
 
 
@@ -173,9 +191,18 @@ def test_a_constant_feature_is_named_and_has_no_effect(method, caplog):
 
 def test_classes_at_different_zenith_angles_are_reported(caplog):
     gammas, hadrons = both(100)
-    hadrons["zenith"] += 30
+    hadrons["zenith"] = np.linspace(45, 60, 100) * u.deg
     quick().fit(gammas, hadrons)
-    assert "hadrons 40 to 60 deg" in caplog.text
+    assert "hadrons 45 to 60 deg" in caplog.text
+    with pytest.raises(ValueError, match="hadrons 45 to 60 deg"):
+        quick(features=None).fit(gammas, hadrons)
+
+
+def test_a_score_needs_both_classes_at_its_zenith_angle():
+    gammas, hadrons = both(100)
+    hadrons["zenith"] = np.linspace(10, 60, 100) * u.deg
+    valid = quick(features=None).fit(gammas, hadrons).predict(hadrons)["gh_is_valid"]
+    assert valid[hadrons["zenith"] < 30].all() and not valid[hadrons["zenith"] > 36].any()
 
 
 def changed(table, **columns):
@@ -244,7 +271,7 @@ def test_any_number_gives_a_score_or_a_flag(model, numbers):
 def test_evaluation_refuses_the_training_events(model):
     with pytest.raises(ValueError, match="showers that trained the model"):
         model.evaluate(*both(300))
-    assert model.evaluate(*both(1000, seed=1)).table["q_factor"][0] > 1.5
+    assert model.evaluate(*both(1000, seed=1)).table["q_factor"][0] > 1.4  # 2.4 ± 0.24
 
 
 def test_an_untrained_model_says_so():
@@ -256,15 +283,18 @@ def test_magic_data(events_data):
     names = [f"x{i}" for i in range(10)]
     path = events_data / "magic04-uci" / "magic04.data"
     events = Table.read(path, format="ascii.no_header", delimiter=",", names=[*names, "class"])
-    (g1, g2), (h1, h2) = (split_events(events[events["class"] == c], (0.2, 0.8)) for c in "gh")
-    model = GammaHadronClassifier().fit(g1, h1)
+    (g1, g2), (h1, h2) = (
+        split_events(events[events["class"] == c], (0.2, 0.8), random_state=seed()) for c in "gh"
+    )
+    model = GammaHadronClassifier(random_state=seed()).fit(g1, h1)
     assert model.inputs.names == names
-    assert ROC(*scores(model, [g2, h2])).auc > 0.925
+    assert ROC(*scores(model, [g2, h2])).auc > 0.925  # 0.933 ± 0.002 over seeds
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    with torch_seed(0):
+    with torch_seed(seed()):
         kept = Dropout(0.3)(torch.ones(3, 333, 101))
-    assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    # Four times the binomial errors.
+    assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.006)
     assert kept.mean() == pytest.approx(1, abs=0.01)
     assert Dropout(0.3).eval()(kept) is kept

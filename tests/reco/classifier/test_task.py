@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 from gammapy_nn.reco import GammaHadronClassifier, read_events
 from gammapy_nn.scripts.main import cli
 from tests.reco.classifier.toy import FEATURES, QUICK, both
+from tests.reco.reports import assert_declared
+from tests.seeds import seed
 
 
 def run(*arguments):
@@ -21,6 +23,7 @@ def run(*arguments):
 
 def train(folder, **keys):
     config = {"task": "classifier", "gammas": "gammas.fits", "hadrons": "hadrons.ecsv"}
+    config["random_state"] = seed()
     config |= {"output": "model.safetensors", "method": "bdt", "settings": QUICK["bdt"], **keys}
     (folder / "train.yaml").write_text(yaml.safe_dump(config))
     return run("train", folder / "train.yaml")
@@ -46,12 +49,25 @@ def test_report_compares_with_standard_cuts(folder):
     assert result.exit_code == 0, result.output
     assert "give_label_away: ['azimuth']" in result.output
     summary = json.loads((folder / "report" / "summary.json").read_text())
-    assert 0.85 < summary["auc"] < 0.93
-    assert summary["mean_q_gain"] > 3 * summary["mean_q_gain_err"]
+    # Over seeds: 0.895 ± 0.006, and a gain of 0.95 ± 0.1.
+    assert 0.868 < summary["auc"] < 0.922
+    assert 0.5 < summary["mean_q_gain"] < 1.5
     assert all((folder / "report" / name).stat().st_size for name in summary["files"])
+    assert "significance" not in summary  # no scale turns the weights into counts
+    assert_declared(folder, summary["files"])
     ours, cuts = (Table.read(folder / "report" / f"{x}.ecsv") for x in ("evaluation", "baseline"))
     assert len(ours) == 2
-    assert np.all(ours["gamma_efficiency"] > cuts["gamma_efficiency"] - 0.02)
+    assert np.all(
+        ours["gamma_efficiency"] - cuts["gamma_efficiency"] > -4 * ours["gamma_efficiency_err"]
+    )
+
+
+def test_a_scale_gives_the_significance(folder):
+    assert train(folder, report="report", n_folds=2, gamma_scale=0.01).exit_code == 0
+    summary = json.loads((folder / "report" / "summary.json").read_text())
+    (row,) = Table.read(folder / "report" / "significance.ecsv")
+    assert summary["significance"] == pytest.approx(row["significance"])
+    assert_declared(folder, summary["files"])
 
 
 def test_apply_in_chunks_is_predict(folder):
@@ -89,6 +105,6 @@ def test_dl2_holds_gammaness_that_ctapipe_reads(tmp_path, array_file, proton_fil
     with TableLoader(out, dl2=True, simulated=True) as loader:
         events = loader.read_subarray_events()
     assert np.all(events["true_shower_primary_id"] == 0)
-    assert np.nanmedian(events["NNClassifier_prediction"]) > 0.8
+    assert np.nanmedian(events["NNClassifier_prediction"]) > 0.87  # 0.910 ± 0.006 over seeds
     expected = GammaHadronClassifier.read(model).predict(read_events(array_file))
     assert_allclose(events["NNClassifier_prediction"], expected["gh_score"])

@@ -6,6 +6,7 @@ from astropy.table import Table
 from scipy.stats import norm
 
 from gammapy_nn.reco import GammaHadronClassifier
+from tests.seeds import generator, seed
 
 FEATURES = ["width", "size", "annulus_0", "annulus_1", "annulus_2"]
 #: The classes lie 2 sigma apart, along the difference of two correlated features.
@@ -21,7 +22,7 @@ QUICK = {
 
 
 def toy(n, seed, is_gamma):
-    rng = np.random.default_rng([seed, is_gamma])
+    rng = generator(2 * seed + is_gamma)
     shared, own = rng.normal(size=n), rng.normal(0 if is_gamma else 2, 1, n)
     table = Table({"obs_id": np.full(n, 2 * seed + is_gamma), "event_id": np.arange(n)})
     table["width"] = (0.2 + 0.02 * (shared + 0.5 * own)) * u.deg
@@ -37,4 +38,6 @@ def both(n, seed=0):
 
 
 def quick(method="bdt", features=FEATURES, **kwargs):
-    return GammaHadronClassifier(features, method, settings=QUICK[method], **kwargs)
+    return GammaHadronClassifier(
+        features, method, settings=QUICK[method], random_state=seed(), **kwargs
+    )

@@ -7,6 +7,7 @@ from ctapipe.instrument import CameraGeometry
 from gammapy_nn.reco import EventFile
 from gammapy_nn.reco.images import ImageReconstructor, image_table
 from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
+from tests.seeds import seed
 
 REAL_CAMERAS = [
     "DigiCam",
@@ -47,7 +48,7 @@ def _simulate(folder, particle, energies, obs_id):
     sky = {"zenith": "12 deg", "view_cone": "1.5 deg"}
     primaries = Primaries(particle, *energies, **sky, max_impact="200 m", reuse=4)
     path = folder.mktemp("images") / f"{particle}.h5"
-    simulate_telescopes(path, primaries, 160, obs_id=obs_id)
+    simulate_telescopes(path, primaries, 160, obs_id=obs_id, random_state=seed())
     return path
 
 
@@ -86,5 +87,7 @@ def protons(proton_file):
 @pytest.fixture(scope="session")
 def network(gamma_file, proton_file):
     """A small default network, trained on 70% of the showers."""
-    model = ImageReconstructor(max_epochs=10, batch_size=64, channels=[16, 16], dense=[48, 48])
+    model = ImageReconstructor(
+        max_epochs=10, batch_size=64, channels=[16, 16], dense=[48, 48], random_state=seed()
+    )
     return model.fit(gamma_file, proton_file, test_fraction=0.3)

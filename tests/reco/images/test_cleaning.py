@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gammapy_nn.reco.images.cleaning import clean
 from gammapy_nn.reco.images.image_set import read_chunks
 from gammapy_nn.reco.images.settings import Augmentation, Selection
+from tests.seeds import generator
 
 
 def images_of(events):
@@ -52,15 +53,16 @@ def test_dead_pixel_takes_the_mean_of_its_neighbours(gammas):
 
 def test_augmentation_adds_the_stated_faults(gammas):
     def added(**faults):
-        rng = np.random.default_rng(0)
+        rng = generator()
         return clean(images, Selection(), Augmentation(**faults), rng).parts[0]
 
     images = images_of(gammas)
     plain = added()
     # Half of the events get a strength drawn evenly up to the limit: a quarter of it on average.
+    # The noise has eight levels, and takes the next above. Both figures scatter by 5.5%.
     noise = added(night_sky=4).charge - plain.charge
-    assert noise.mean() == pytest.approx(0, abs=0.01)
-    assert noise.var() == pytest.approx(4 / 4 * (1 + 0.4**2), rel=0.25)
+    assert noise.mean() == pytest.approx(0, abs=0.006)
+    assert noise.var() == pytest.approx(4 / 4 * 9 / 8 * (1 + 0.4**2), rel=0.23)
     spoilt = added(dead_fraction=0.2)
     dead = (spoilt.dead | (spoilt.charge == 0))[plain.charge != 0]
-    assert dead.mean() == pytest.approx(0.2 / 4, rel=0.2)
+    assert dead.mean() == pytest.approx(0.2 / 4, rel=0.25)

@@ -4,6 +4,7 @@ import pytest
 
 from gammapy_nn.reco.images import ImageReconstructor
 from tests.reco.contract import ModelContract
+from tests.seeds import seed
 
 NETWORKS = {
     "default": {"shape_cuts": {}, "augmentation": {"night_sky": 1, "dead_fraction": 0.1}},
@@ -24,7 +25,9 @@ class TestImages(ModelContract):
         name = request.param
         settings = {"max_epochs": 1, "channels": [4, 4], "dense": [16, 16], **NETWORKS[name]}
         hadrons = None if name.startswith("cnn") else protons[:50]
-        return lambda: ImageReconstructor(name, **settings).fit(gammas[:50], hadrons)
+        return lambda: ImageReconstructor(name, random_state=seed(), **settings).fit(
+            gammas[:50], hadrons
+        )
 
     @pytest.fixture(scope="class")
     @classmethod

@@ -6,6 +6,7 @@ import torch
 from gammapy_nn.reco import read_model
 from gammapy_nn.reco.images import ImageReconstructor, compare_to_data
 from tests.reco.contract import assert_same
+from tests.seeds import seed
 
 pytestmark = pytest.mark.cuda
 
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.cuda
     ids=str,
 )
 def test_each_network(settings, gammas, protons, tmp_path):
-    model = ImageReconstructor(max_epochs=3, **settings)
+    model = ImageReconstructor(max_epochs=3, random_state=seed(), **settings)
     model.fit(gammas, None if model.settings.family == "cnn" else protons, device="cuda")
     assert model.history.training[-1] < model.history.training[0]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -35,4 +36,4 @@ def test_each_network(settings, gammas, protons, tmp_path):
 
 
 def test_mismatch(gammas, protons):
-    assert compare_to_data(gammas, protons, device="cuda").auc > 0.9
+    assert compare_to_data(gammas, protons, device="cuda", random_state=seed()).auc > 0.9

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gammapy_nn.reco.images import HexConv, HexGrid, HexPool
 from gammapy_nn.utils.threads import torch_threads
+from tests.seeds import generator
 
 SIXTH = np.exp(1j * np.pi / 3)
 
@@ -25,7 +26,7 @@ def within_steps(camera, radius):
 
 
 def random_images(*shape):
-    return torch.from_numpy(np.random.default_rng(0).normal(size=shape))
+    return torch.from_numpy(generator().normal(size=shape))
 
 
 def test_grid_of_real_cameras(real_camera):
@@ -49,7 +50,7 @@ def test_grid_of_real_cameras(real_camera):
 def test_convolution_is_the_sum_over_neighbours(
     hexagonal_camera, dtype, radius, stride, angle, channels, n_pixels, threads
 ):
-    camera = hexagonal_camera(5, angle=angle)[np.random.default_rng(0).permutation(91)[:n_pixels]]
+    camera = hexagonal_camera(5, angle=angle)[generator().permutation(91)[:n_pixels]]
     layer = HexConv(HexGrid.from_geometry(camera), *channels, radius, stride).to(dtype)
     layer.bias.data = random_images(channels[1]).to(dtype)
     images = random_images(9, channels[0], n_pixels).to(dtype).requires_grad_()
@@ -98,7 +99,7 @@ def test_turning_image_and_kernel_by_60_degrees_turns_the_output(hexagonal_camer
 
 
 def test_pixel_order_does_not_change_the_grid(real_camera):
-    order = np.random.default_rng(0).permutation(real_camera.n_pixels)
+    order = generator().permutation(real_camera.n_pixels)
     grid, shuffled = HexGrid.from_geometry(real_camera), HexGrid.from_geometry(real_camera[order])
     assert (grid.q[order] == shuffled.q).all() and (grid.r[order] == shuffled.r).all()
 

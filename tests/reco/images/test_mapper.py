@@ -10,6 +10,7 @@ from scipy.interpolate import griddata
 
 from gammapy_nn.reco.images import HexGrid, ImageMapper
 from gammapy_nn.reco.images.pixels import pixel_outlines
+from tests.seeds import generator
 
 CONSERVING = ["rebin", "gaussian", "oversampling"]
 METHODS = [*CONSERVING, "linear", "cubic"]
@@ -99,7 +100,7 @@ def test_interpolation_against_scipy_and_a_polynomial(hexagonal_camera):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_pixel_order_does_not_matter(hexagonal_camera, method):
-    rng = np.random.default_rng(0)
+    rng = generator()
     for camera in (hexagonal_camera(4), CameraGeometry.make_rectangular(7, 7)):
         image, order = rng.random(camera.n_pixels), rng.permutation(camera.n_pixels)
         np.testing.assert_allclose(
@@ -131,7 +132,7 @@ def test_intensity_is_conserved(hexagonal_camera, angle, npix, method):
 
 def test_batches_dead_pixels_and_standardisation(hexagonal_camera):
     camera = hexagonal_camera(3)
-    images = np.random.default_rng(0).random((2, 40, 37), dtype=np.float32)
+    images = generator().random((2, 40, 37), dtype=np.float32)
     images[0, 0], images[..., 5] = 0, 0
     mapper = ImageMapper(camera)
     mapped = mapper(images)

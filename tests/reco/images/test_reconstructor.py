@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gammapy_nn.reco import read_model
+from gammapy_nn.reco.classifier import ROC
 from gammapy_nn.reco.images import ImageReconstructor, image_set, image_table, reconstructor
 from gammapy_nn.reco.images.evaluation import theta
 from gammapy_nn.simulation.showers import ARRAYS
 from gammapy_nn.simulation.showers.dl1 import describe
 from tests.reco.contract import assert_same
+from tests.seeds import generator, seed
 
 DATA = Path(__file__).parents[1] / "data"
 TINY = {"max_epochs": 1, "channels": [4], "dense": [16]}
@@ -45,41 +47,45 @@ def unseen(network, events):
 
 
 def test_errors_are_scaled_to_the_held_out_events(gammas):
-    model = ImageReconstructor(**TINY, validation_fraction=0.5).fit(gammas)
+    model = ImageReconstructor(random_state=seed(), **TINY, validation_fraction=0.5).fit(gammas)
     found = model.predict(gammas)
     found.update(gammas["true_energy", "true_alt", "true_az"])
     found = found[found["energy_is_valid"]]
     within = np.abs(np.log(found["reco_energy"] / found["true_energy"]))
-    assert 0.6 < np.mean(within < found["reco_energy_err"] / found["reco_energy"]) < 0.76
-    assert 0.6 < np.mean(theta(found) < found["reco_dir_err"]) < 0.76
+    # Over seeds: 0.66 ± 0.016 and 0.73 ± 0.02.
+    assert 0.58 < np.mean(within < found["reco_energy_err"] / found["reco_energy"]) < 0.75
+    assert 0.63 < np.mean(theta(found) < found["reco_dir_err"]) < 0.82
 
 
 def test_a_hundred_showers_teach_all_four_outputs(network, gammas, protons):
     found = unseen(network, gammas)
-    assert len(found) > 100
+    assert len(found) > 60  # 158 ± 23 over seeds
     assert (
         np.median(found["gh_score"]) > 0.9 > 0.1 > np.median(unseen(network, protons)["gh_score"])
     )
-    assert np.quantile(theta(found), 0.68) < 0.09
+    assert np.quantile(theta(found), 0.68) < 0.087  # 0.061 ± 0.006
     miss = np.hypot(*(found[f"reco_core_{x}"] - found[f"true_core_{x}"] for x in "xy"))
-    assert np.median(miss) < 12
+    assert np.median(miss) < 10  # 6.9 ± 0.6
     error = np.abs(found["reco_energy"] - found["true_energy"])
-    assert np.median(error / found["true_energy"]) < 0.2
-    assert 0.45 < np.mean(error < found["reco_energy_err"]) < 0.85
-    assert 0.45 < np.mean(theta(found) < found["reco_dir_err"]) < 0.85
+    assert np.median(error / found["true_energy"]) < 0.13  # 0.086 ± 0.009
+    # Few showers set the errors, and few test them: 0.69 ± 0.06.
+    assert 0.46 < np.mean(error < found["reco_energy_err"]) < 0.93
+    assert 0.43 < np.mean(theta(found) < found["reco_dir_err"]) < 0.93
 
 
 @pytest.mark.parametrize("name", ["crnn", "cnn"])
 def test_convolutional_networks_learn(name, gammas, protons):
-    model = ImageReconstructor(name, max_epochs=5, batch_size=32, channels=[8, 8], dense=[32, 32])
+    model = ImageReconstructor(
+        name, max_epochs=5, batch_size=32, channels=[8, 8], dense=[32, 32], random_state=seed()
+    )
     if name == "cnn":
         found = model.fit(gammas[:400]).predict(gammas[404:])
         found.update(gammas[404:]["true_alt", "true_az"])
-        assert np.nanquantile(theta(found), 0.68) < 0.1
+        assert np.nanquantile(theta(found), 0.68) < 0.107  # 0.076 ± 0.007 over seeds
     else:
         model.fit(gammas[:250], protons[:250])
         scores = [model.predict(events[-100:])["gh_score"] for events in (gammas, protons)]
-        assert np.nanquantile(scores[0], 0.2) > np.nanquantile(scores[1], 0.8)
+        assert ROC(*scores).auc > 0.78  # 0.96 ± 0.03 over seeds, with a long tail
 
 
 def test_files_and_arrays_agree_in_any_chunks(network, gamma_file, gammas, monkeypatch):
@@ -89,15 +95,17 @@ def test_files_and_arrays_agree_in_any_chunks(network, gamma_file, gammas, monke
 
 
 def test_order_of_telescopes_and_pixels_does_not_matter(network, gammas):
-    events, order = gammas[:20], np.random.default_rng(0).permutation(960)
+    events, order = gammas[:20], generator().permutation(960)
     camera = gammas.meta["subarray"].tel[1].camera.geometry[order]
     shuffled = rebuilt(events, (40, 7, 19, 2), camera=camera, pixels=order)
     assert_same(network.predict(shuffled), network.predict(events), 1e-3)
 
 
 def test_camera_network_follows_permuted_pixels(gammas, protons):
-    model = ImageReconstructor("crnn-paper", npix=8, **TINY).fit(gammas[:50], protons[:50])
-    events, order = gammas[:20], np.random.default_rng(0).permutation(960)
+    model = ImageReconstructor("crnn-paper", npix=8, random_state=seed(), **TINY).fit(
+        gammas[:50], protons[:50]
+    )
+    events, order = gammas[:20], generator().permutation(960)
     camera = gammas.meta["subarray"].tel[1].camera.geometry[order]
     assert_same(model.predict(rebuilt(events, camera=camera, pixels=order)), model.predict(events))
 
@@ -136,7 +144,9 @@ def test_nan_pixels_are_dead_and_cost_little(network, gammas):
     events["tel_image"][..., ::23] = np.nan
     found, plain = network.predict(events), network.predict(gammas[:150])
     assert np.mean(found["energy_is_valid"] == plain["energy_is_valid"]) > 0.95
-    assert np.nanmedian(np.abs(found["reco_energy"] / plain["reco_energy"] - 1)) < 0.05
+    assert (
+        np.nanmedian(np.abs(found["reco_energy"] / plain["reco_energy"] - 1)) < 0.033
+    )  # 0.022 ± 0.002
 
 
 def test_missing_and_constant_peak_times_cost_little(network, gammas):
@@ -146,7 +156,7 @@ def test_missing_and_constant_peak_times_cost_little(network, gammas):
     del events["tel_peak_time"]
     assert_same(network.predict(events), constant)
     ratio = constant["reco_energy"] / network.predict(gammas[:150])["reco_energy"]
-    assert 0 < np.nanmedian(np.abs(ratio - 1)) < 0.1
+    assert 0 < np.nanmedian(np.abs(ratio - 1)) < 0.11  # 0.04 ± 0.012, with a long tail
 
 
 def test_images_with_their_pedestal_are_invalid(network, gammas, caplog):
@@ -156,12 +166,23 @@ def test_images_with_their_pedestal_are_invalid(network, gammas, caplog):
     assert "Is the pedestal subtracted" in caplog.text
 
 
+def test_far_more_light_noise_or_dead_pixels_make_an_event_invalid(network, gammas, caplog):
+    events = gammas[np.flatnonzero(network.predict(gammas[:30])["gh_is_valid"])[:5]]
+    images = events["tel_image"]
+    images[0] *= np.where(images[0] > 5, 1e4, 1)
+    images[1] += generator().normal(0, 10, images[1].shape)
+    images[2, :, ::7] *= 0
+    images[3, :, ::7] = np.nan
+    assert network.predict(events)["direction_is_valid"].tolist() == [False] * 4 + [True]
+    assert "far brighter or noisier" in caplog.text
+
+
 def test_other_noise_layout_and_dead_pixels_give_a_warning(network, gammas, tmp_path, caplog):
     network.write(tmp_path / "model")
     model, noisy = read_model(tmp_path / "model"), gammas[:20].copy()
     model.predict(noisy)
     assert not caplog.text
-    noisy["tel_image"] += np.random.default_rng(0).normal(0, 1.5, noisy["tel_image"].shape)
+    noisy["tel_image"] += generator().normal(0, 1.5, noisy["tel_image"].shape)
     model.predict(noisy)
     assert "pixel noise" in caplog.text and "nearest two" not in caplog.text
     model.predict(rebuilt(gammas[:20], move=lambda xyz: xyz / 3))
@@ -177,7 +198,7 @@ def test_one_network_takes_a_mix_of_cameras(gammas, network):
     mixed = SubarrayDescription("mixed", hess.positions, telescopes, hess.reference_location)
     images = np.pad(gammas["tel_image"][:50], [(0, 0), (0, 0), (0, 79)], constant_values=np.nan)
     events = image_table(gammas[:50]["pointing_alt", "pointing_az", "true_energy"], mixed, images)
-    model = ImageReconstructor(**TINY).fit(events)
+    model = ImageReconstructor(random_state=seed(), **TINY).fit(events)
     assert model.outputs == ("energy",)
     assert [camera.name for camera in model.cameras] == ["HESS-like", "MAGIC-like"]
     assert model.predict(events)["energy_is_valid"].mean() > 0.5
@@ -186,15 +207,19 @@ def test_one_network_takes_a_mix_of_cameras(gammas, network):
 
 
 def test_shape_cuts_remove_wide_images(gammas, protons):
-    model = ImageReconstructor(shape_cuts={}, **TINY).fit(gammas[:300], protons[:50])
+    model = ImageReconstructor(shape_cuts={}, random_state=seed(), **TINY).fit(
+        gammas[:300], protons[:50]
+    )
     scores = [model.predict(events[-150:])["gh_score"] for events in (gammas, protons)]
     kept = [np.mean(score[np.isfinite(score)] > 0) for score in scores]
-    assert kept[0] > 0.65 and kept[1] < 0.25
+    assert kept[0] > 0.65 and kept[1] < 0.13  # 0.89 ± 0.05 and 0.03 ± 0.02 over seeds
 
 
 def test_interrupted_training_resumes(gammas, tmp_path, monkeypatch):
     def fit(**options):
-        model = ImageReconstructor(**TINY | {"max_epochs": 3, "validation_fraction": 0})
+        model = ImageReconstructor(
+            random_state=seed(), **TINY | {"max_epochs": 3, "validation_fraction": 0}
+        )
         return model.fit(gammas[:60], scratch=tmp_path / "scratch", **options)
 
     def interrupted(network, batch):
@@ -212,7 +237,7 @@ def test_interrupted_training_resumes(gammas, tmp_path, monkeypatch):
 
 def test_left_out_showers_stay_whole(network, gammas):
     seen, shower = network.trained_on(gammas), gammas["event_id"] // 100
-    assert 0.55 < seen.mean() < 0.85
+    assert 0.53 < seen.mean() < 0.87  # 0.7 of 160 showers, ± 0.04
     assert not set(shower[seen]) & set(shower[~seen])
 
 

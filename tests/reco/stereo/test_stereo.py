@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gammapy_nn.reco import DispReconstructor
+from gammapy_nn.reco import DispReconstructor, frames
 from gammapy_nn.reco.stereo import Site, classic_geometry
 from gammapy_nn.reco.stereo.geometry import Geometry, intersect_axes
 from gammapy_nn.reco.stereo.images import Images
+from tests.seeds import seed
 
 POSITIONS = np.array([[200.0, 0, 10], [-100, 180, 0], [-100, -180, -15]])
 
@@ -103,15 +104,24 @@ def test_disp_beats_the_crossing_of_two_axes(pair_model, pair_events):
     disp, classic = (
         np.nanquantile(miss(events, t), 0.8) for t in (found, classic_geometry(events))
     )
-    assert disp < 0.8 * classic
-    assert np.nanmedian(np.abs(found["reco_core_x"] - events["true_core_x"])) < 20
-    assert 8000 < np.nanmedian(found["reco_h_max"]) < 13_000
+    assert disp / classic < 0.8  # 0.42 ± 0.08 over seeds
+    assert np.nanmedian(np.abs(found["reco_core_x"] - events["true_core_x"])) < 16  # 8.4 ± 1.7
+    assert 10_000 < np.nanmedian(found["reco_h_max"]) < 12_000  # 10,970 ± 220
 
 
 def test_training_events_get_disp_out_of_fold(pair_events):
-    events, model = pair_events[:200], DispReconstructor()
-    held_out = np.nanmedian(model.fit_showers(events).disagreement)
-    assert held_out > 1.1 * np.nanmedian(model.showers(events).disagreement)
+    events, model = pair_events[:200], DispReconstructor(random_state=seed())
+
+    def disp_error(showers):
+        images = showers.images
+        alt, az = (
+            events[f"true_{x}"].quantity.to_value(u.rad)[images.valid] for x in ("alt", "az")
+        )
+        true = np.arccos(np.sum(images.ray * frames.direction(alt, az)[images.event], axis=1))
+        return np.mean(np.abs(showers.disp - true))
+
+    # Over seeds: 2.5 ± 0.24. Without folds it is 1.
+    assert disp_error(model.fit_showers(events)) / disp_error(model.showers(events)) > 1.4
 
 
 def test_other_zenith_angles_and_instruments(pair_model, pair_events, array_events):
@@ -122,5 +132,5 @@ def test_other_zenith_angles_and_instruments(pair_model, pair_events, array_even
         pair_model.predict(array_events)
     with pytest.raises(ValueError, match="needs the image parameters of a DL1 file"):
         pair_model.predict(events[["true_energy"]])
-    with pytest.raises(ValueError, match="Only 5 of the 5 training events"):
-        DispReconstructor().fit(events)
+    with pytest.raises(ValueError, match=r"Only \d of the 5 training events"):
+        DispReconstructor(random_state=seed()).fit(events)

@@ -17,6 +17,7 @@ from gammapy_nn.reco.water import (
 from gammapy_nn.reco.water.hits import Layout
 from tests.reco.contract import assert_same
 from tests.reco.water import toy
+from tests.seeds import generator
 
 PMTS = toy.array()
 
@@ -28,8 +29,9 @@ def calibration():
 
 def test_calibration_measures_the_cone_and_the_scatter(calibration):
     delays = calibration.front[0] @ np.array([[1, r, r * r, 0.5, 0.5 * r] for r in (0.2, 0.8)]).T
-    assert np.diff(delays)[0] == pytest.approx(60 * toy.CONE, abs=0.2)
-    assert_allclose(calibration.charge_spread[3:7], toy.SCATTER, atol=0.025)
+    # The delay scatters by 0.03 ns. The spreads lie 0.003 high, and scatter by 0.002.
+    assert np.diff(delays)[0] == pytest.approx(60 * toy.CONE, abs=0.14)
+    assert_allclose(calibration.charge_spread[3:7], toy.SCATTER, atol=0.013)
 
 
 @pytest.mark.parametrize("noise", [0, 25])
@@ -41,11 +43,12 @@ def test_direction_and_core_are_found(calibration, noise):
         for t, k in ((events, "true"), (found, "reco"))
         for x in ("az", "alt")
     ]
-    assert np.quantile(angular_separation(*angles), 0.9) < 0.3 * u.deg
+    # With noise, over seeds: 0.061 ± 0.009 deg, 1.95 ± 0.26 m and 0.62 ± 0.1 m.
+    assert np.quantile(angular_separation(*angles), 0.9) < 0.105 * u.deg
     miss = np.hypot(*(found[f"reco_core_{x}"] - events[f"true_core_{x}"] for x in "xy"))
-    assert np.quantile(miss, 0.9) < 3
+    assert np.quantile(miss, 0.9) < 3.2
     true = np.hypot(events["true_core_x"] - toy.CENTER[0], events["true_core_y"] - toy.CENTER[1])
-    assert np.median(np.abs(found["core_distance"] - true)) < 1.5
+    assert np.median(np.abs(found["core_distance"] - true)) < 1.1
 
 
 def test_features_follow_their_definitions(calibration):
@@ -67,20 +70,22 @@ def test_features_follow_their_definitions(calibration):
 def test_smooth_showers_fit_the_modified_nkg_function_and_muons_spoil_it(calibration):
     events = toy.with_hits(60, seed=3)
     bright = events["true_energy"] > 8
-    smooth = hit_features(events, PMTS, calibration)[bright]
+    all_smooth = hit_features(events, PMTS, calibration)
+    smooth = all_smooth[bright]
     shift = smooth["ldf_amplitude"] - np.log10(events["true_energy"].data[bright])
-    assert abs(np.median(shift)) < 0.05
-    assert np.median(smooth["ldf_age"]) == pytest.approx(toy.AGE, abs=0.05)
+    # Over seeds: ± 0.003, ± 0.007, and 0.89 to 0.92 ± 0.02.
+    assert abs(np.median(shift)) < 0.015
+    assert np.median(smooth["ldf_age"]) == pytest.approx(toy.AGE, abs=0.032)
     assert_allclose([np.median(smooth[x]) for x in ("ldf_chi2", "pincness")], 1, atol=0.2)
-    lumpy = hit_features(toy.with_hits(60, seed=3, muons=8), PMTS, calibration)[bright]
+    lumpy = hit_features(toy.with_hits(60, seed=3, muons=8), PMTS, calibration)
     for name in ("ldf_chi2", "pincness", "tank_excess_max"):
-        assert np.median(lumpy[name]) > np.quantile(smooth[name], 0.9), name
-    assert np.median(lumpy["compactness"]) < np.median(smooth["compactness"])
+        assert np.median(lumpy[name][bright]) > np.quantile(smooth[name], 0.9), name
+    assert np.median(lumpy["compactness"] / all_smooth["compactness"]) < 0.45  # 0.29 ± 0.03
 
 
 @given(st.integers(0, 1000))
 def test_order_of_hits_and_pmts_and_units_do_not_matter(seed):
-    (events, hits), rng = toy.showers(2, seed), np.random.default_rng(seed)
+    (events, hits), rng = toy.showers(2, seed), generator(seed)
     expected = hit_features(attach_hits(events, hits), PMTS)
     hits, pmts = hits[rng.permutation(len(hits))], PMTS[rng.permutation(len(PMTS))]
     hits["time"], pmts["x"] = (hits["time"].quantity + 1 * u.ms).to(u.us), pmts["x"].to(u.cm)
@@ -100,7 +105,8 @@ def test_any_hits_give_features_or_a_flag(rows):
 def test_dead_pmts_leave_the_fraction_hit_alone():
     events, pmts = toy.with_hits(20), PMTS.copy()
     pmts["is_working"] = pmts["tank_id"] % 5 > 0
-    assert_allclose(*(hit_features(events, x)["f_hit"] for x in (pmts, PMTS)), atol=0.05)
+    # The largest change is 0.011 ± 0.004. Counting dead PMTs would give 0.2.
+    assert_allclose(*(hit_features(events, x)["f_hit"] for x in (pmts, PMTS)), atol=0.04)
 
 
 def test_one_event_id_in_two_runs_stays_two_events():

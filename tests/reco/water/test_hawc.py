@@ -13,6 +13,7 @@ from gammapy_nn.reco.water import (
     with_hawc_features,
 )
 from tests.reco.water import toy
+from tests.seeds import seed
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +38,14 @@ def test_derived_features_agree_with_hawcs_own_bins_and_energies(events):
 @pytest.fixture(scope="module")
 def simulated():
     samples = [toy.with_hits(150, seed, muons=4 * seed) for seed in range(2)]
-    return list(map(WaterReconstructor().fit(samples[0], toy.array()).predict, samples))
+    return list(
+        map(WaterReconstructor(random_state=seed()).fit(samples[0], toy.array()).predict, samples)
+    )
 
 
 def test_a_model_trained_on_hits_scores_the_real_events(simulated, path, events, tmp_path):
     names = ["f_hit", "core_distance", "pincness", "compactness", "log_energy_gp"]
-    model = GammaHadronClassifier(names, "bdt").fit(*simulated)
+    model = GammaHadronClassifier(names, "bdt", random_state=seed()).fit(*simulated)
     counts = apply_to_file(model, path, tmp_path / "scored.fits")
     assert counts["events"] == len(events)
     assert counts["gh_is_valid"] > 0.8 * len(events)
@@ -51,8 +54,8 @@ def test_a_model_trained_on_hits_scores_the_real_events(simulated, path, events,
 
 
 def test_real_events_stand_as_the_hadrons_with_the_features_that_both_have(simulated, events):
-    model = GammaHadronClassifier(method="bdt").fit(simulated[0], events[::2])
+    model = GammaHadronClassifier(method="bdt", random_state=seed()).fit(simulated[0], events[::2])
     assert set(model.inputs.names) == set(HAWC_LIST_FEATURES)
     assert model.trained_on(events).tolist() == [True, False] * (len(events) // 2)
     with pytest.raises(ValueError, match="annulus_0"):
-        GammaHadronClassifier("hawc", "bdt").fit(simulated[0], events)
+        GammaHadronClassifier("hawc", "bdt", random_state=seed()).fit(simulated[0], events)

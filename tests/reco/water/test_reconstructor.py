@@ -12,7 +12,9 @@ from gammapy_nn.reco.classifier import ROC
 from gammapy_nn.reco.water import PAPER_FEATURES, WaterReconstructor, read_tank_events
 from gammapy_nn.scripts.main import cli
 from tests.reco.contract import ModelContract, assert_same
+from tests.reco.reports import assert_declared
 from tests.reco.water import toy
+from tests.seeds import generator, seed
 
 PMTS = toy.array()
 DATA = Path(__file__).parent / "data"
@@ -20,7 +22,7 @@ DATA = Path(__file__).parent / "data"
 
 @pytest.fixture(scope="module")
 def trained():
-    return WaterReconstructor().fit(toy.with_hits(300), PMTS)
+    return WaterReconstructor(random_state=seed()).fit(toy.with_hits(300), PMTS)
 
 
 class TestContract(ModelContract):
@@ -29,7 +31,7 @@ class TestContract(ModelContract):
     @pytest.fixture(scope="class")
     @classmethod
     def train(cls):
-        return lambda: WaterReconstructor().fit(toy.with_hits(60), PMTS)
+        return lambda: WaterReconstructor(random_state=seed()).fit(toy.with_hits(60), PMTS)
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -54,8 +56,9 @@ class TestContract(ModelContract):
 def test_both_energy_proxies_follow_the_truth(trained):
     events = toy.with_hits(50, seed=1)
     found = trained.predict(events)
-    for name in ("log_energy_gp", "log_energy_nn"):
-        assert np.sqrt(np.mean((found[name] - np.log10(events["true_energy"].data)) ** 2)) < 0.1
+    # Over seeds: 0.013 ± 0.0015 and 0.087 ± 0.011.
+    for name, limit in (("log_energy_gp", 0.02), ("log_energy_nn", 0.14)):
+        assert np.sqrt(np.mean((found[name] - np.log10(events["true_energy"].data)) ** 2)) < limit
 
 
 def test_another_array_and_too_few_gammas_are_refused(trained):
@@ -79,7 +82,7 @@ def test_apply_finds_the_hits_of_each_chunk(trained, tmp_path, order):
     if order != "shuffled":
         events["n_hits"] = np.bincount(hits["event_id"])
     if order != "counted":
-        hits = hits[np.random.default_rng(0).permutation(len(hits))]
+        hits = hits[generator().permutation(len(hits))]
     apply_to_file(
         trained, write(tmp_path / "in.fits", events, hits), tmp_path / "out.fits", chunk_size=5
     )
@@ -108,17 +111,24 @@ def test_from_simulated_showers_to_scores(tmp_path):
 
     for obs_id, (particle, low) in enumerate([("gamma", 2), ("proton", 4)]):
         primaries = Primaries(particle, f"{low} TeV", f"{2 * low} TeV", max_impact="70 m", reuse=4)
-        simulate_tanks(primaries, 50, obs_id).write(tmp_path / f"{particle}.fits")
-    config, model = tmp_path / "water.yaml", tmp_path / "water.safetensors"
+        simulate_tanks(primaries, 50, obs_id, random_state=seed()).write(
+            tmp_path / f"{particle}.fits"
+        )
+    config, model = tmp_path / "train.yaml", tmp_path / "water.safetensors"
     config.write_text(
-        f"task: water\ngammas: gamma.fits\noutput: {model.name}\nreport: out\nn_folds: 2"
+        f"task: water\ngammas: gamma.fits\noutput: {model.name}\nreport: out\nn_folds: 2\n"
+        f"random_state: {seed()}"
     )
     run("train", config)
-    assert np.nanmedian(Table.read(tmp_path / "out" / "resolution.ecsv")["angle_68"]) < 1
+    # Over seeds: 0.33 ± 0.06 deg, and an AUC of 0.98 ± 0.01.
+    assert np.nanmedian(Table.read(tmp_path / "out" / "resolution.ecsv")["angle_68"]) < 0.6
+    assert_declared(tmp_path, [path.name for path in tmp_path.glob("out/resolution.*")])
     tables = []
     for name in ("gamma", "proton"):
         run("apply", tmp_path / f"{name}.fits", "-m", model, "-o", tmp_path / f"{name}_dl2.fits")
         tables.append(read_events(tmp_path / f"{name}_dl2.fits"))
-    classifier = GammaHadronClassifier(method="bdt").fit(*(table[:120] for table in tables))
+    classifier = GammaHadronClassifier(method="bdt", random_state=seed()).fit(
+        *(table[:120] for table in tables)
+    )
     assert set(PAPER_FEATURES) < set(classifier.inputs.names)
-    assert ROC(*(classifier.predict(table[124:])["gh_score"] for table in tables)).auc > 0.8
+    assert ROC(*(classifier.predict(table[124:])["gh_score"] for table in tables)).auc > 0.92

@@ -5,6 +5,7 @@ import numpy as np
 from astropy.table import Table
 
 from gammapy_nn.reco.water import attach_hits
+from tests.seeds import generator
 
 CENTER = np.array([500.0, -300.0])
 CONE = 0.08  # ns of delay for each m from the axis
@@ -41,7 +42,7 @@ def nkg(distance, log_amplitude, age=AGE):
 
 def showers(n, seed=0, scatter=SCATTER, muons=0, noise=0):
     """Events and their hits. The lateral distribution's amplitude is the energy in TeV."""
-    rng, pmts = np.random.default_rng(seed), array()
+    rng, pmts = generator(seed), array()
     events = Table({"obs_id": np.full(n, seed), "event_id": np.arange(n)})
     events["true_energy"] = 10 ** rng.uniform(0, 1.5, n) * u.TeV
     events["true_alt"], events["true_az"] = rng.uniform([55, 0], [88, 360], (n, 2)).T * u.deg

@@ -14,12 +14,13 @@ from gammapy_nn.simulation.showers.cascade import Cascade
 from gammapy_nn.simulation.showers.electromagnetic import PHOTONS
 from gammapy_nn.simulation.showers.lattice import hexagonal_lattice, lattice_point
 from gammapy_nn.simulation.showers.primaries import axes
+from tests.seeds import generator
 
 DOWN = (0.0, 0.0, -1.0)
 
 
 def showers(n, mass, tev, measure, max_weight=1.0, light=False, ground=0.0):
-    cascade = Cascade(np.random.default_rng(0))
+    cascade = Cascade(generator())
     settings = p.Settings(ground, (0.0, 0.0, 0.0), 25.0, max_weight, light)
     return np.array([measure(cascade.develop(mass, 1e6 * tev, DOWN, settings)) for _ in range(n)])
 
@@ -37,13 +38,17 @@ def test_height_inverts_depth(height):
 
 def test_photons_convert_after_nine_sevenths_of_a_radiation_length():
     depth = showers(1500, 0, 0.01, lambda shower: depth_and_density(shower.h_first_int)[0])
-    assert depth.mean() == pytest.approx(9 / 7 * 36.62, rel=0.08)
+    # The mean of 1500 is uncertain by 2.6%, and lies 2% high.
+    assert depth.mean() == pytest.approx(9 / 7 * 36.62, rel=0.13)
 
 
 @pytest.mark.parametrize("tev", [0.3, 10.0])
 def test_depth_of_the_maximum_follows_rossi(tev):
     x_max = showers(60, 0, tev, lambda shower: shower.x_max, max_weight=20 * tev)
-    assert x_max.mean() == pytest.approx(36.62 * (math.log(1e6 * tev / 86) - 0.5), rel=0.1)
+    # Rossi's approximation holds to a radiation length: our showers peak 25 g/cm2 deeper.
+    error = x_max.std() / math.sqrt(len(x_max))
+    rossi = 36.62 * (math.log(1e6 * tev / 86) - 0.5)
+    assert abs(x_max.mean() - rossi) < 36.62 + 4 * error
 
 
 def test_thinning_keeps_the_mean_light():
@@ -51,7 +56,7 @@ def test_thinning_keeps_the_mean_light():
         showers(80, 0, 0.2, lambda shower: shower.rows[:, PHOTONS].sum(), weight, light=True)
         for weight in (1.0, 20.0)
     )
-    assert thinned.mean() == pytest.approx(plain.mean(), rel=0.07)
+    assert thinned.mean() == pytest.approx(plain.mean(), rel=0.05)  # their ratio scatters by 1.1%
 
 
 def test_muons_come_from_the_hadronic_cascade():
@@ -60,7 +65,7 @@ def test_muons_come_from_the_hadronic_cascade():
 
     gamma, proton, iron = (showers(15, a, 10.0, muons, 300.0).mean() for a in (0, 1, 56))
     # Their number rises more slowly than the energy, so 56 small showers have more than one large.
-    assert gamma == 0 and proton > 50 and 1.2 < iron / proton < 3
+    assert gamma == 0 and proton > 75 and 1.4 < iron / proton < 3.4  # 123 ± 11 and 2.3 ± 0.2
 
 
 def test_no_energy_is_made():
@@ -68,13 +73,13 @@ def test_no_energy_is_made():
         return shower.rows[:, p.ENERGY].sum()
 
     for mass in (0, 1, 4):
-        assert showers(20, mass, 0.1, energy, ground=12_000.0).max() <= 1e5
+        assert showers(20, mass, 0.1, energy, ground=12_000.0).max() <= 1e5 * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("index", [1.0, 2.7])
 def test_thrown_spectrum_and_cone(index):
     primaries = Primaries("gamma", "1 TeV", "100 TeV", index, view_cone="3 deg")
-    thrown = primaries.draw(np.random.default_rng(0), 2000, 1.0, 2.0)
+    thrown = primaries.draw(generator(), 2000, 1.0, 2.0)
     power = 1 - index + 1e-9
     assert kstest((thrown.energy**power - 1) / (100**power - 1), "uniform").pvalue > 0.1
     cosine = thrown.source @ axes(1.0, 2.0)[2]

@@ -8,11 +8,12 @@ from numpy.testing import assert_array_equal
 
 from gammapy_nn.scripts.main import cli
 from gammapy_nn.simulation.showers import Primaries, TankSample, simulate_tanks
+from tests.seeds import seed
 
 
 def simulate(particle, energy, n=12):
     primaries = Primaries(particle, energy, energy, zenith="25 deg", max_impact="30 m", reuse=2)
-    return simulate_tanks(primaries, n)
+    return simulate_tanks(primaries, n, random_state=seed())
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,8 @@ def test_hit_times_give_the_direction(gammas):
         bright = np.asarray(hits["charge"] > 3)
         design = np.column_stack([x, y, np.hypot(x, y), np.ones(len(x))])[bright]
         sines.append(-0.2998 * np.linalg.lstsq(design, hits["time"][bright], rcond=None)[0][:2])
-    assert np.median(sines, axis=0) == pytest.approx([np.sin(np.radians(25)), 0], abs=0.02)
+    # The first lies 0.002 low, and both scatter by 0.0015.
+    assert np.median(sines, axis=0) == pytest.approx([np.sin(np.radians(25)), 0], abs=0.009)
 
 
 def test_muons_light_tanks_far_from_a_protons_core(gammas):
@@ -46,25 +48,29 @@ def test_muons_light_tanks_far_from_a_protons_core(gammas):
         far = [hits["charge"][np.hypot(x, y) > 40].max() for hits, x, y in each_event(sample)]
         return np.median(far)
 
-    protons = simulate("proton", "10 TeV")
-    assert brightest_outside(protons) > 2 * brightest_outside(gammas)
+    protons = simulate("proton", "10 TeV", 40)
+    assert brightest_outside(protons) / brightest_outside(gammas) > 3  # 6.1 ± 0.7 over seeds
     assert gammas.events["true_n_muons"].max() == 0 < protons.events["true_n_muons"].min()
 
 
 def test_weights_make_the_cores_uniform_in_area():
     primaries = Primaries("gamma", "10 TeV", "10 TeV", zenith="0 deg", max_impact="40 m", reuse=100)
-    events = simulate_tanks(primaries, 3).events
+    events = simulate_tanks(primaries, 3, random_state=seed()).events
     inner = np.hypot(events["true_core_x"], events["true_core_y"]) < 20
-    assert np.average(inner, weights=events["weight"]) == pytest.approx(0.25, abs=0.06)
+    # It scatters by 0.027. Without the weights it is 0.5.
+    assert np.average(inner, weights=events["weight"]) == pytest.approx(0.25, abs=0.12)
 
 
 def test_command_and_file(tmp_path):
     path = tmp_path / "nuclei.fits"
-    options = "--array tanks --particle cosmic-rays --showers 6 --energy-min 5TeV --max-impact 50m"
+    options = "--array tanks --particle cosmic-rays --showers 14 --energy-min 5TeV --max-impact 50m"
+    options += f" --seed {seed()}"
     result = CliRunner().invoke(cli, ["simulate", "--out", str(path), *options.split()])
     assert result.exit_code == 0, result.output
     sample = TankSample.read(path)
-    again = simulate_tanks(Primaries("cosmic-rays", "5 TeV", max_impact="50 m"), 6)
+    again = simulate_tanks(
+        Primaries("cosmic-rays", "5 TeV", max_impact="50 m"), 14, random_state=seed()
+    )
     assert_array_equal(sample.hits["charge"], again.hits["charge"])
     assert len(set(sample.events["true_shower_primary_id"])) > 1
     fits.setval(path, "VERSION", value=2)

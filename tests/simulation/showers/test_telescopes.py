@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gammapy_nn.scripts.main import cli
 from gammapy_nn.simulation.showers import ARRAYS, Primaries, simulate_telescopes
+from tests.seeds import seed
 
 NEAR = {"view_cone": "1 deg", "max_impact": "120 m", "reuse": 2}
 GAMMAS = Primaries("gamma", "500 GeV", "1 TeV", azimuth="70 deg", **NEAR)
@@ -29,7 +30,7 @@ def images(path):
 @pytest.fixture(scope="module", params=["hess", "magic"])
 def path(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("dl1") / f"{request.param}.h5"
-    simulate_telescopes(path, GAMMAS, 8, request.param)
+    simulate_telescopes(path, GAMMAS, 8, request.param, random_state=seed())
     return path
 
 
@@ -43,12 +44,15 @@ def test_ctapipe_reconstructs_the_true_direction_and_core(path):
             found, true = event.dl2.stereo.geometry["HillasReconstructor"], event.simulation.shower
             misses.append(angular_separation(found.az, found.alt, true.az, true.alt))
             shifts.append(np.hypot(found.core_x - true.core_x, found.core_y - true.core_y))
-    assert len(misses) >= 14
-    assert np.nanmedian(u.Quantity(misses)) < 0.2 * u.deg
-    assert np.nanmedian(u.Quantity(shifts)) < 25 * u.m
+    assert len(misses) >= 12
+    # Over seeds: 0.037 ± 0.008 deg and 6 ± 1.4 m; for the pair 0.11 ± 0.025 deg and 15 ± 5 m.
+    angle, distance = {"hess": (0.085, 14), "magic": (0.26, 50)}[path.stem]
+    assert np.nanmedian(u.Quantity(misses)) < angle * u.deg
+    assert np.nanmedian(u.Quantity(shifts)) < distance * u.m
 
 
 def test_image_parameters_are_ctapipes(path):
+    slope_errors = []
     with EventSource(path, max_events=3) as source:
         processor = ImageProcessor(source.subarray)
         for event in source:
@@ -63,7 +67,12 @@ def test_image_parameters_are_ctapipes(path):
                             assert u.allclose(ours, value, 1e-3, 1e-5 * u.Quantity(value).unit), (
                                 name
                             )
-                assert u.allclose(dl1.parameters.timing.slope, theirs.timing.slope, 0.3, 1 / u.deg)
+                slopes = [
+                    t.slope.to_value(1 / u.deg) for t in (dl1.parameters.timing, theirs.timing)
+                ]
+                slope_errors.append(abs(slopes[0] - slopes[1]) / (1 + 0.3 * abs(slopes[1])))
+    # ctapipe's robust fit starts from random pixels, so single images can differ.
+    assert np.nanmedian(slope_errors) < 0.5
 
 
 def test_thrown_showers_are_recorded(path):
@@ -77,7 +86,7 @@ def test_thrown_showers_are_recorded(path):
 
 def test_seeds_and_detector_faults(tmp_path):
     def run(name, **options):
-        simulate_telescopes(tmp_path / name, GAMMAS, 3, **options)
+        simulate_telescopes(tmp_path / name, GAMMAS, 3, random_state=seed(), **options)
         return images(tmp_path / name)
 
     first, noisy = run("a.h5"), run("b.h5", nsb_factor=4, dead_fraction=0.2)
@@ -86,12 +95,16 @@ def test_seeds_and_detector_faults(tmp_path):
     assert set(first["true_energy"]) == set(noisy["true_energy"])
     assert np.mean(noisy["peak_time"] == 0) == pytest.approx(0.2, abs=0.03)
     dark = [t["image"][(t["true_image"] == 0) & (t["peak_time"] > 0)].std() for t in (first, noisy)]
-    assert_allclose(dark, np.sqrt(1.16 * np.array([1, 4]) + 0.16), rtol=0.05)
+    assert_allclose(
+        dark, np.sqrt(1.16 * np.array([1, 4]) + 0.16), rtol=0.03
+    )  # they scatter by 0.65%
 
 
 def test_protons_are_wider_and_inclined_showers_fainter(tmp_path):
     def median(name, *arguments, **options):
-        simulate_telescopes(tmp_path / name, Primaries(*arguments, **NEAR | options), 25)
+        simulate_telescopes(
+            tmp_path / name, Primaries(*arguments, **NEAR | options), 25, random_state=seed()
+        )
         table = images(tmp_path / name)
         return [np.nanmedian(table[f"hillas_{kind}"]) for kind in ("width", "intensity")]
 
@@ -99,20 +112,25 @@ def test_protons_are_wider_and_inclined_showers_fainter(tmp_path):
         median("g.h5", "gamma", "1 TeV", "1 TeV"),
         median("p.h5", "proton", *["3 TeV"] * 2),
     )
-    assert proton[0] > 1.4 * gamma[0] and 0.4 < proton[1] / gamma[1] < 2.5
-    assert median("z.h5", "gamma", "1 TeV", "1 TeV", zenith="60 deg")[1] < 0.4 * gamma[1]
+    # The ratios over seeds: 2.4 ± 0.1, 1.6 ± 0.2 and 0.091 ± 0.005.
+    assert proton[0] > 1.95 * gamma[0] and 0.8 < proton[1] / gamma[1] < 2.7
+    assert median("z.h5", "gamma", "1 TeV", "1 TeV", zenith="60 deg")[1] < 0.12 * gamma[1]
 
 
 def test_light_yield_is_near_corsikas(events_data, tmp_path):
     array = replace(ARRAYS["hess"], positions=tuple((-x, 0.0) for x in range(0, 201, 25)))
     primaries = Primaries("gamma", "1 TeV", "1 TeV", zenith="0 deg", max_impact="0 m", reuse=1)
-    simulate_telescopes(tmp_path / "line.h5", primaries, 15, array, images=False)
+    simulate_telescopes(
+        tmp_path / "line.h5", primaries, 15, array, images=False, random_state=seed()
+    )
     yields = []
     for path in (tmp_path / "line.h5", events_data / "simtel/gamma_HESS_example.derived.dl1.h5"):
         with tables.open_file(path) as file:
             nodes = file.root.simulation.event.telescope.images
             yields.append([np.median(node.col("true_image_sum")) for node in nodes][:9])
-    assert_allclose(*yields, rtol=0.5)
+    ratio = np.divide(*yields)
+    assert 0.85 < ratio[:6].mean() < 1.75  # 1.29 ± 0.1 over seeds
+    assert 0.93 < ratio[6:].mean() < 1.2  # 1.06 ± 0.03
 
 
 def test_command(tmp_path):
