@@ -48,7 +48,7 @@ def main():
         ),
         **{method: ours(method) for method in ("bdt", "mlp", "blend")},
     }
-    print("AUC / gamma efficiency at 1% hadrons. Target for 'blend': 0.944 / 0.36")
+    print("AUC / gamma efficiency at 1% hadrons")
     for name, scores in methods.items():
         score = np.empty(len(events))
         for k in range(5):

@@ -76,8 +76,7 @@ def main():
     wall, cpu, peak, n_valid = map(float, output.split())
     print(
         f"apply, FITS to FITS: {n_valid:,.0f} events, {n_valid / wall:,.0f} a second "
-        f"({n_valid / cpu:,.0f} a CPU second), peak {peak / 2**20:.2f} GB. "
-        "Target: 500,000 a second, under 2 GB"
+        f"({n_valid / cpu:,.0f} a CPU second), peak {peak / 2**20:.2f} GB"
     )
 
 

@@ -84,7 +84,7 @@ def crab(tables):
 
 def main(folder):
     tables = reconstructed(folder)
-    print(f"{len(tables[0])} gammas and {len(tables[1])} cosmic rays. Target for the MLP: +20%")
+    print(f"{len(tables[0])} gammas and {len(tables[1])} cosmic rays")
     results = {name: scored(tables, *arguments) for name, arguments in METHODS.items()}
     for title, binning in BINNINGS.items():
         print(f"Gain in Q over standard cuts, {title}")

@@ -86,7 +86,6 @@ def report(results):
 
 
 def main(folder, names):
-    print("Targets: at most 0.6 of the better table's std, and a quantile ratio of at most 2.4")
     for name in names:
         train, test = split_events(read_events(sample(name, folder)), (0.75, 0.25))
         print(f"\n{name}: {len(train)} events train, {len(test)} test", flush=True)

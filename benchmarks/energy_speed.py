@@ -68,7 +68,7 @@ def main(folder, n_events):
     describe("scikit-learn forest", peer_time, 10 ** peer.predict(x_test) * u.TeV, test)
     boosted, our_time = timed(RFEnergyEstimator(names, "boosted", n_jobs=1).fit, train)
     describe("ours, boosted", our_time, boosted.predict(test)["reco_energy"], test)
-    print(f"  ratio {peer_time / our_time:.1f} (target 5, at no worse resolution)")
+    print(f"  ratio {peer_time / our_time:.1f}")
 
     forest, our_time = timed(RFEnergyEstimator(names, n_jobs=1).fit, train)
     describe("ours, forest and its errors", our_time, forest.predict(test)["reco_energy"], test)
@@ -80,7 +80,7 @@ def main(folder, n_events):
     (_, peer_time), (_, our_time) = timed(peer.predict, x), timed(forest.predict, train)
     print(f"  scikit-learn forest          {len(train) / peer_time:8.0f} events/s")
     print(f"  ours from a file, with errors{len(train) / our_time:8.0f} events/s")
-    print(f"  ratio {peer_time / our_time:.1f} (target 2)")
+    print(f"  ratio {peer_time / our_time:.1f}")
 
 
 if __name__ == "__main__":

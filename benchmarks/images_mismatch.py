@@ -45,12 +45,13 @@ def detect(folder):
 
 
 def predictions(model, folder, particle):
-    """For each fault, the events that are valid under all faults: only the images differ."""
+    """For each fault that the model takes, the events that are valid under all of those."""
     tables = {}
     for fault in FAULTS:
         path = observed(folder, particle, fault)
         events = with_columns(read_events(path), model.predict(path))
-        tables[fault] = events[events["gh_is_valid"]]
+        if events["gh_is_valid"].any():
+            tables[fault] = events[events["gh_is_valid"]]
     common = set.intersection(*(set(table["event_id"]) for table in tables.values()))
     return {fault: t[np.isin(t["event_id"], list(common))] for fault, t in tables.items()}
 
@@ -62,6 +63,9 @@ def augment(folder):
         gammas, protons = (predictions(model, folder, particle) for particle in THROWN)
         print(f"{name}: {len(gammas['none'])} gammas, {len(protons['none'])} protons")
         for fault in FAULTS:
+            if fault not in gammas or fault not in protons:
+                print(f"  {fault}: every event is invalid")
+                continue
             pair = gammas[fault], protons[fault]
             roc = ROC(*(t["gh_score"] for t in pair), None, None, *map(shower_ids, pair))
             cut = roc.at_gamma_efficiency(0.8)["cut"][0] if cut is None else cut

@@ -1,10 +1,10 @@
-"""The networks on images against the Hillas analysis, on the project's own simulator.
+"""The networks on images against Hillas and Disp, on the project's own simulator.
 
     python benchmarks/images_networks.py FOLDER [NETWORK ...] [--device cuda]
 
 FOLDER holds the samples of ``samples.py``. Each network is trained with its preset, and kept there
-as ``images_NETWORK.safetensors``; delete that file to train it again. The BDT is trained on the
-same showers, and all methods are measured on the same events of the other showers.
+as ``images_NETWORK.safetensors``; delete that file to train it again. The BDT and the Disp
+method are trained on the same showers, and all methods are measured on the other showers.
 """
 
 import argparse
@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 from samples import sample
 
-from gammapy_nn.reco import EnergyEvaluation
-from gammapy_nn.reco.images import ImageReconstructor, evaluate_images
-from gammapy_nn.reco.images.baselines import BDT, HILLAS
+from gammapy_nn.reco import DispReconstructor, EnergyEvaluation, EventFile, read_events
+from gammapy_nn.reco.columns import with_columns
+from gammapy_nn.reco.images import ImageEvaluation, ImageReconstructor, evaluate_images
+from gammapy_nn.reco.images.baselines import BDT, HILLAS, hillas_directions
 from gammapy_nn.reco.images.evaluation import theta
 
 TEST_FRACTION = 0.25
@@ -78,6 +79,50 @@ def report_directions(evaluation):
     print("from TeV", np.round(own["true_energy_low"].data, 2), "events", own["n_events"].data)
 
 
+def preselected_images(events, selection):
+    """``events`` without the images that do not count in the networks' preselection."""
+    counts = events["tel_hillas_intensity"] >= selection.min_size
+    counts &= events["tel_hillas_r"] <= selection.max_offset
+    events = events.copy()
+    events["tel_hillas_intensity"][~counts] = np.nan
+    return events
+
+
+def trained_disps(network, path):
+    """The Disp method on the network's showers. Its one choice is which images it is given."""
+    events, selection = read_events(path), network.settings.selection
+    events = events[network.trained_on(events)]
+    passing = np.isfinite(preselected_images(events, selection)["tel_hillas_intensity"])
+    on_all = DispReconstructor().fit(events)
+    on_events = DispReconstructor().fit(events[passing.sum(axis=1) >= selection.min_telescopes])
+    on_images = DispReconstructor().fit(preselected_images(events, selection))
+    return {
+        "Disp": on_all.predict,
+        "Disp, trained on preselected events": on_events.predict,
+        "Disp, preselected images": lambda e: on_images.predict(preselected_images(e, selection)),
+    }
+
+
+def report_against_disp(networks, disps, path):
+    """Each method's share of the unseen events, and its radius on those and on the common ones."""
+    with EventFile(path) as file:
+        events, subarray = file.read(), file.subarray
+    unseen = ~np.any([network.trained_on(events) for network in networks.values()], axis=0)
+    events = events[unseen]
+    found = {HILLAS: hillas_directions(events, subarray)}
+    found |= {name: predict(events) for name, predict in disps.items()}
+    found |= {name: network.predict(path)[unseen] for name, network in networks.items()}
+    tables = {name: with_columns(events, table) for name, table in found.items()}
+    evaluation = ImageEvaluation(tables)
+    common = np.all([table["direction_is_valid"] for table in found.values()], axis=0)
+    print(f"{len(events)} triggered events, of which all methods keep {common.sum()}")
+    for name, table in tables.items():
+        own = ImageEvaluation({name: table}).summary()[name]["angular_resolution"]
+        print(f"{name}: keeps {table['direction_is_valid'].mean():.3f}, 68% within {own:.4f} deg")
+    print("On the events that all keep")
+    report_directions(evaluation)
+
+
 def report_errors(name, events):
     energy = EnergyEvaluation(events).summary()
     print(name, "energy:", {key: round(float(value), 3) for key, value in energy.items()})
@@ -99,11 +144,12 @@ if __name__ == "__main__":
     if evaluation.classifiers:
         report_classes(evaluation)
     if evaluation.reconstructors:
-        report_directions(evaluation)
-        print("A point source, 0.5 deg off axis")
         directions = {name: model for name, model in models.items() if "direction" in model.outputs}
-        point = sample("hess_point", args.folder)
-        report_directions(evaluate_images(directions, point, max_events=2000))
+        disps = trained_disps(next(iter(directions.values())), gammas)
+        print("Diffuse gammas")
+        report_against_disp(directions, disps, gammas)
+        print("A point source, 0.5 deg off axis")
+        report_against_disp(directions, disps, sample("hess_point", args.folder))
     for name, model in models.items():
         if "energy" in model.outputs:
             report_errors(name, evaluation.gammas[name])
