@@ -176,7 +176,8 @@ class FeatureComparison:
 
     def _columns(self, feature: str) -> dict[str, tuple[np.ndarray, ...]]:
         """For each sample: the finite values of ``feature``, their bins, weights and showers."""
-        unit, columns = unit_of(self._simulated.parts[0][0], feature), {}
+        unit = unit_of(self._simulated.parts[0][0], feature)
+        columns: dict[str, tuple[np.ndarray, ...]] = {}
         for name, sample in (("simulated", self._simulated), ("excess", self._excess)):
             data = sample.column(feature, unit)
             if data.ndim != 1:

@@ -53,14 +53,14 @@ def record_coverage(cleaned: Cleaned, faults: Augmentation) -> Coverage:
 
 def within_coverage(coverage: Coverage, cleaned: Cleaned) -> np.ndarray:
     """Whether no image of an event has far more light, noise or dead pixels than in training."""
-    far = np.zeros(len(cleaned.moments), dtype=bool)
+    # A stored model may have no record of sizes or dead pixels.
+    most = {"size": np.inf, "dead": 1.0} | {name: high for name, (_, high) in coverage.items()}
+    far = cleaned.moments["size"] > FAR["size"] * most["size"]
     for part in cleaned.parts:
-        noisy = part.noise > FAR["noise"] * max(coverage["noise"][1], _LEAST_NOISE)
+        noisy = part.noise > FAR["noise"] * max(most["noise"], _LEAST_NOISE)
         # In an image without noise, a zero is a dark pixel.
         dead = np.where(part.noise > 0, _dead_share(part), part.dead[:, :-1].mean(axis=1))
-        far[part.places] = noisy | (dead > coverage["dead"][1] + FAR_MORE_DEAD)
-    if "size" in coverage:
-        far |= cleaned.moments["size"] > FAR["size"] * coverage["size"][1]
+        far[part.places] |= noisy | (dead > most["dead"] + FAR_MORE_DEAD)
     return np.bincount(cleaned.images.event, far & cleaned.used, len(cleaned.valid)) == 0
 
 
