@@ -91,7 +91,7 @@ def distinct_events(events: Table, seconds: np.ndarray, drift: bool) -> np.ndarr
         # The counters of water-Cherenkov arrays start again within a second.
         kept = _kept_rows(events, _first_by_id_and_time(ids, seconds, 0 if drift else _SAME_EVENT))
     timed = kept & np.isfinite(seconds)
-    if np.any(np.diff(np.sort(seconds[timed])) == 0):
+    if not np.all(seconds[1:] > seconds[:-1]) and np.any(np.diff(np.sort(seconds[timed])) == 0):
         rows = timed & _has_energy(events)
         marks = _marks(events, _RESULTS)[rows]
         copies = np.any(marks != marks[:1]) and _repeated(hash_columns(seconds[rows], marks)).any()

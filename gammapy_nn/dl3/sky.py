@@ -76,6 +76,8 @@ def column_seconds(table: Table, name: str, settings: RunSettings) -> np.ndarray
         plain = column.unmasked
         known = _possible(np.where(column.mask, np.nan, plain.jd1 + plain.jd2), name)
         return to_seconds(column) if known.all() else _placed(plain[known], known)
+    if column.ndim > 1:
+        raise ValueError(f"the column {name!r} has several numbers in each row, not one time")
     if column.dtype.kind in "MSUO":
         return _date_seconds(column, name, settings)
     return _number_seconds(table, name, settings)

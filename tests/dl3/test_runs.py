@@ -133,6 +133,7 @@ def test_invalid_rows_are_dropped_and_large_ids_kept():
         (lambda e: e.remove_column("time"), "the times are missing"),
         (lambda e: e.replace_column("time", e["time"].mjd), "Set time_format"),
         (lambda e: e.replace_column("time", e["time"][0 * e["obs_id"]]), "have the same time"),
+        (lambda e: e.replace_column("time", np.ones((len(e), 2))), "several numbers in each row"),
         (lambda e: e.remove_column("obs_id"), "no column 'obs_id'"),
         (lambda e: e.remove_column("gh_score"), "Run 1: .* no column 'gh_score'"),
         (lambda e: setattr(e["reco_az"], "unit", None), "'reco_az' has no unit"),
