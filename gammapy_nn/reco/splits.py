@@ -25,7 +25,9 @@ def hash_columns(*columns: np.ndarray) -> np.ndarray:
     mixed = np.zeros(len(columns[0]), dtype=np.uint64)
     for column in columns:
         column = np.asarray(column)
-        if column.dtype.kind in "SUO":
+        if column.dtype.kind == "S":
+            column = np.char.decode(column, "utf-8", "replace")
+        if column.dtype.kind in "UO":
             bits = pd.util.hash_array(column.astype(str).astype(object))
         elif column.dtype.kind == "f":
             whole = (column == np.floor(column)) & (np.abs(column) <= 2.0**53)

@@ -13,7 +13,7 @@ from astropy.table import Table
 from astropy.time import Time
 from click.testing import CliRunner
 from ctapipe.io import EventSource, HDF5Merger, TableLoader
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from gammapy_nn.reco import apply_models, apply_to_file, read_events, read_run_info
 from gammapy_nn.scripts.main import cli
@@ -110,7 +110,8 @@ def test_a_spreadsheet_with_words_and_gaps(folder, toy_model, suffix):
     assert result.output == "Wrote 3 events to out.fits\n  energy_is_valid: 2\n"
     found = read_events("out.fits")
     assert found["remark"][2] == "Müller's café"
-    assert_allclose(found["reco_energy"], [1, np.nan, 1.25], rtol=0.3)
+    clean = Table({"size": [500, np.nan, 900], "impact": [100, 100, 50] * u.m})
+    assert_array_equal(found["reco_energy"], toy_model.predict(clean)["reco_energy"])
 
 
 @pytest.mark.parametrize("chunk_size", [4, 100])

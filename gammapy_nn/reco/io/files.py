@@ -15,17 +15,17 @@ from typing import Any, Protocol, Self
 import astropy.units as u
 import h5py
 import numpy as np
-from astropy.table import Table, vstack
+from astropy.table import Table
 
 from ...utils.files import PathLike, existing_file, expand
-from ..columns import PREDICTIONS, find_column, require, unit_of, values
+from ..columns import PREDICTIONS, find_column, require, unit_of
 from ..features import ZENITH_COLUMNS
 from .dl2_names import check_version
 from .flat import FitsSource, ParquetSource, TextSource
 from .hdf5 import Hdf5Source
-from .overlap import check_no_overlap
-from .provenance import check_same_models, follow_renaming, model_record, record_keywords
-from .run_info import THROWN, RunInfo
+from .provenance import follow_renaming, model_record
+from .run_info import RunInfo
+from .stacking import stack_files
 
 _CHUNK_BYTES = 2**26
 _EVENTIO, _ZSTD, _GZIP = b"\x37\x8a\x1f\xd4", b"\x28\xb5\x2f\xfd", b"\x1f\x8b"
@@ -248,59 +248,6 @@ def unique_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return files
 
 
-def _widen(events: Table, tel_ids: np.ndarray) -> None:
-    """Give the telescope columns a place for each of ``tel_ids``."""
-    own = np.asarray(events["tel_id"][0])
-    if np.array_equal(own, tel_ids):
-        return
-    for name in events.colnames:
-        if name.startswith("tel_") and events[name].shape[1:] == own.shape:
-            wide = np.full((len(events), len(tel_ids)), np.nan, np.result_type(events[name], "f4"))
-            unit = unit_of(events, name)
-            wide[:, np.searchsorted(tel_ids, own)] = values(events, name, unit)
-            events[name] = wide
-            events[name].unit = unit
-    events["tel_id"] = np.tile(tel_ids, (len(events), 1))
-
-
-def _stack(parts: dict[Path, Table]) -> Table:
-    """The tables one below the other, in the first one's units. They need the same columns."""
-    parts = {path: table for path, table in parts.items() if len(table)} or parts
-    (first_path, first), *others = parts.items()
-    if not others:
-        return first
-    first.meta.update(record_keywords(check_same_models(parts)))
-    if all("tel_id" in table.colnames and table["tel_id"].ndim == 2 for table in parts.values()):
-        tel_ids = np.unique(
-            np.concatenate([table["tel_id"][:1].ravel() for table in parts.values()])
-        )
-        for table in parts.values():
-            _widen(table, np.asarray(tel_ids))
-            table.remove_columns({"tels_with_trigger"} & set(table.colnames))
-    for path, table in others:
-        try:
-            for name in first.colnames:
-                if (theirs := find_column(table, name)) not in first.colnames:
-                    table.rename_column(theirs, name)
-                unit = unit_of(first, name)
-                if unit_of(table, name) != unit:
-                    table[name] = values(table, name, unit)
-                    table[name].unit = unit
-                if {part[name].info.dtype.name for part in (first, table)} == {"int64", "uint64"}:
-                    table[name] = table[name].astype(first[name].dtype)  # NumPy would take floats
-            if extra := [name for name in table.colnames if name not in first.colnames]:
-                raise ValueError(f"Only it has the column {', '.join(map(repr, extra))}")
-        except ValueError as error:
-            raise ValueError(f"{path} does not match {first_path}. {error}") from error
-        if any(table.meta.get(key) != first.meta.get(key) for key in THROWN):
-            first.meta = {key: value for key, value in first.meta.items() if key not in THROWN}
-    bare = [Table(dict(table.columns), copy=False) for table in parts.values()]
-    events = vstack(bare, join_type="exact", metadata_conflicts="silent")
-    check_no_overlap(events, parts)
-    events.meta = first.meta
-    return events
-
-
 def read_events(
     paths: PathLike | Iterable[PathLike],
     columns: Mapping[str, str] | None = None,
@@ -322,7 +269,7 @@ def read_events(
     for path in unique_files(paths):
         with EventFile(path, columns, units, key) as file:
             parts[path] = file.read()
-    return _stack(parts)
+    return stack_files(parts)
 
 
 def read_run_info(path: PathLike, key: str | None = None) -> RunInfo:

@@ -43,7 +43,8 @@ class Identity:
     def of(cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         """The identity of the model whose file holds ``meta`` and ``arrays``."""
         text = json.dumps(meta["model"], default=lambda value: value.tolist())
-        text = json.dumps(json.loads(text), sort_keys=True)  # keys are text, as in the file
+        # Reading a model can turn a key into text, and a setting of 10 into 10.0.
+        text = json.dumps(json.loads(text, parse_int=float), sort_keys=True)
         digest = hashlib.sha256(text.encode())
         for name, array in sorted(arrays.items()):
             stored = np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")

@@ -23,7 +23,7 @@ def edited(array_file, tmp_path):
             for node in map(h5.get_node, paths):
                 rows = change(node.read())
                 node.truncate(0)
-                node.append(rows)
+                node.append(rows.copy())
         return copy
 
     return edit
@@ -54,8 +54,9 @@ def test_a_gap_in_a_telescope_shifts_no_row(edited, array_events):
     with EventFile(edited(lambda rows: rows[50:], f"{PARAMETERS}/tel_002")) as file:
         found = np.concatenate([c.events["tel_hillas_intensity"] for c in file.chunks(200)])
     whole = np.asarray(array_events["tel_hillas_intensity"])
-    assert np.isnan(found[:50, 1]).all()
-    assert_array_equal(found[100:], whole[100:])
+    kept = np.flatnonzero(array_events["tels_with_trigger"][:, 1])[50]
+    assert np.isnan(found[:kept, 1]).all()
+    assert_array_equal(found[kept:], whole[kept:])
     assert_array_equal(found[:, [0, 2, 3]], whole[:, [0, 2, 3]])
 
 

@@ -112,7 +112,7 @@ def dim_file(pair_file, tmp_path_factory):
 
 def test_multiplicity_counts_images_after_a_merge(pair_model, dim_file, tmp_path):
     before = read_events(dim_file)
-    assert before["multiplicity"].sum() <= before["tels_with_trigger"].sum() - 25
+    assert before["multiplicity"].sum() <= before["tels_with_trigger"].sum() - 50
     apply_to_file(pair_model, dim_file, tmp_path / "dl2.h5")
     after = read_events(without_parameters(tmp_path / "dl2.h5", tmp_path))
     assert "tel_hillas_intensity" not in after.colnames

@@ -76,6 +76,15 @@ def test_other_events_with_the_same_ids(read, toy_gammas, kind):
     assert len(read(first[KEPT[kind]], second[KEPT[kind]])) == 6000
 
 
+def test_text_beyond_ascii(tmp_path):
+    Table({"name": ["e"], "size": [1.5]}).write(tmp_path / "e.parquet")
+    for name, text in {"a.csv": "é", "b.csv": "e"}.items():
+        (tmp_path / name).write_text(f"name,size\n{text},1.5\n", encoding="utf-8")
+    assert list(read_events(tmp_path / "*.csv")["name"]) == ["é", "e"]
+    with pytest.raises(ValueError, match="given twice: row 0 of .*e.parquet .* of .*b.csv"):
+        read_events([tmp_path / name for name in ("a.csv", "b.csv", "e.parquet")])
+
+
 def test_a_file_for_each_telescope(read):
     images = Table({"obs_id": [1, 1], "event_id": [7, 7], "tel_id": [1, 2]})
     assert len(read(images[:1], images[1:])) == 2

@@ -42,9 +42,13 @@ def classifier(toy_gammas, toy_model):
     return GammaHadronClassifier(["reco_energy", "impact"], method="bdt").fit(*samples)
 
 
-def test_a_model_keeps_its_identity_in_a_file(toy_model, pair_model, classifier, tmp_path):
+def test_a_model_keeps_its_identity_in_a_file(
+    toy_model, pair_model, classifier, toy_gammas, tmp_path
+):
+    samples = toy_gammas(300, seed=3), toy_gammas(300, seed=4)
+    cuts = GammaHadronClassifier(["size", "impact"], method="cuts").fit(*samples)
     stored = [read_model(path) for path in sorted(RECO.rglob("*_v1.safetensors"))]
-    models = [toy_model, pair_model, classifier, *stored]
+    models = [toy_model, pair_model, classifier, cuts, *stored]
     for model in models:
         model.write(tmp_path / "model", overwrite=True)
         assert identity(read_model(tmp_path / "model")) == identity(model)
