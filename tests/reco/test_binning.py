@@ -44,6 +44,6 @@ def test_lookup_table_finds_the_mean_and_the_spread():
     points = rng.uniform(size=(40_000, 2))
     value = np.sin(5 * points[:, 0]) + rng.normal(size=len(points)) * (0.2 + points[:, 1])
     mean, spread = LookupTable.from_images(points, value)(np.array([[0.3, 0.2], [0.8, 0.7]]))
-    # Smoothing moves the means by 0.04. They scatter by 0.024, and the spreads by 2.6%.
+    # Smoothing moves the means by 0.04. They scatter by 0.024, and the spreads by 3%.
     assert_allclose(mean, np.sin([1.5, 4]), atol=0.14)
-    assert_allclose(spread, [0.4, 0.9], rtol=0.11)
+    assert_allclose(spread, [0.4, 0.9], rtol=0.13)

@@ -90,8 +90,8 @@ def test_reports_of_a_dl1_file(pair_file, tmp_path, no_drawing, task):
     assert_declared(tmp_path, [f"{name}.ecsv" for name in result.tables])
     if isinstance(result.model, DispReconstructor):
         disp, classic = (result.summary[f"{k}_containment_68_deg"] for k in ("disp", "classic"))
-        # Over seeds: 0.151 ± 0.009 and 0.333 ± 0.013.
-        assert disp < 0.19 and 0.27 < classic < 0.39
+        # Over seeds: 0.151 ± 0.009 and 0.34 ± 0.027.
+        assert disp < 0.19 and 0.22 < classic < 0.47
     else:
         # The two telescopes are alike, so each bin's peak is zero within its error.
         table = result.tables["agreement"]

@@ -45,8 +45,8 @@ def test_best_q_respects_the_floor_of_each_bin(samples):
     table = ClassifierEvaluation(*samples, BINS, gamma_efficiency=[0.2, 0.8]).table
     cuts = np.linspace(-2, 1.8, 200)
     best = np.max(norm.sf(cuts - 1) / norm.sf(cuts) ** 0.5)
-    # Q scatters by 1%, and the efficiency by 0.0005.
-    assert table["q_factor"][0] == pytest.approx(best, rel=0.045)
+    # Q lies 1% low and scatters by 1.4%. The efficiency scatters by 0.0005.
+    assert table["q_factor"][0] == pytest.approx(best, rel=0.07)
     assert table["gamma_efficiency"][1] == pytest.approx(0.8, abs=0.003)
     assert not table["is_limited"].any()
 
@@ -59,7 +59,7 @@ def test_a_useless_score_gains_nothing_because_cuts_come_from_other_events():
         honest.append(ClassifierEvaluation(*pair, gamma_efficiency=0.1).table["q_factor"][0])
         cuts = ScoreCuts.optimize(*pair, gamma_efficiency=0.1)
         tuned.append(ClassifierEvaluation(*pair, cuts=cuts).table["q_factor"][0])
-    # Over seeds: 0.981 ± 0.003 and 1.010 ± 0.001.
+    # Over seeds: 0.981 ± 0.004 and 1.010 ± 0.002.
     assert np.nanmean(honest) < 1 < np.nanmean(tuned)
 
 

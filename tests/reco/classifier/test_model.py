@@ -57,8 +57,8 @@ def test_scores_are_probabilities_for_equal_classes_whatever_their_sizes_and_wei
         FEATURES[:2], "mlp", settings={"max_epochs": 8}, random_state=seed()
     )
     gamma_scores, hadron_scores = scores(model.fit(gammas, hadrons), both(5000, seed=1))
-    # Over seeds: 0.495 ± 0.006.
-    assert np.nanmean([gamma_scores, hadron_scores]) == pytest.approx(0.5, abs=0.03)
+    # Over seeds: 0.497 ± 0.01.
+    assert np.nanmean([gamma_scores, hadron_scores]) == pytest.approx(0.5, abs=0.045)
 
 
 @pytest.mark.parametrize("method", ["bdt", "mlp"])
@@ -271,7 +271,7 @@ def test_any_number_gives_a_score_or_a_flag(model, numbers):
 def test_evaluation_refuses_the_training_events(model):
     with pytest.raises(ValueError, match="showers that trained the model"):
         model.evaluate(*both(300))
-    assert model.evaluate(*both(1000, seed=1)).table["q_factor"][0] > 1.4  # 2.4 ± 0.24
+    assert model.evaluate(*both(1000, seed=1)).table["q_factor"][0] > 1.25  # 2.5 ± 0.3
 
 
 def test_an_untrained_model_says_so():

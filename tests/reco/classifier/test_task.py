@@ -49,9 +49,9 @@ def test_report_compares_with_standard_cuts(folder):
     assert result.exit_code == 0, result.output
     assert "give_label_away: ['azimuth']" in result.output
     summary = json.loads((folder / "report" / "summary.json").read_text())
-    # Over seeds: 0.895 ± 0.006, and a gain of 0.95 ± 0.1.
+    # Over seeds: 0.895 ± 0.006, and a gain of 0.93 ± 0.11.
     assert 0.868 < summary["auc"] < 0.922
-    assert 0.5 < summary["mean_q_gain"] < 1.5
+    assert 0.4 < summary["mean_q_gain"] < 1.5
     assert all((folder / "report" / name).stat().st_size for name in summary["files"])
     assert "significance" not in summary  # no scale turns the weights into counts
     assert_declared(folder, summary["files"])

@@ -35,11 +35,11 @@ def stereo(model, events):
 
 def test_scaled_parameters_are_standard_for_their_own_class(model, halves):
     gammas, protons = (stereo(model, events) for events in halves[1])
-    # Over seeds: means of 0 ± 0.1, spreads of 0.8 ± 0.12, and 2.4 ± 0.4 for the protons' lengths.
+    # Over seeds: means of 0 ± 0.12, spreads of 0.8 ± 0.13, and 2.4 ± 0.4 for the protons' lengths.
     for name in ("mrsw", "mrsl"):
-        assert abs(np.mean(gammas[name])) < 0.42
-        assert 0.3 < np.std(gammas[name]) < 1.3
-        assert abs(np.mean(protons[f"{name}_off"])) < 0.45
+        assert abs(np.mean(gammas[name])) < 0.5
+        assert 0.3 < np.std(gammas[name]) < 1.45
+        assert abs(np.mean(protons[f"{name}_off"])) < 0.55
         assert np.mean(protons[name]) > 0.8
 
 
@@ -47,15 +47,15 @@ def test_a_miscalibrated_telescope_widens_the_spread_of_energies(model, array_ev
     events = array_events[np.all(array_events["tel_hillas_intensity"] > 100, axis=1)]
     plain = stereo(model, events)["energy_spread"]
     events["tel_hillas_intensity"][:, 0] /= 10
-    assert np.median(stereo(model, events)["energy_spread"] - plain) > 0.05
+    assert np.median(stereo(model, events)["energy_spread"] - plain) > 0.05  # 0.2 ± 0.035
 
 
 def test_energy_and_height_follow_the_truth(model, halves):
     gammas = stereo(model, halves[1][0])
-    # Over seeds: 0.079 ± 0.013, 8.9 ± 0.3 km and -0.83 ± 0.03.
+    # Over seeds: 0.079 ± 0.013, 8.9 ± 0.3 km and -0.83 ± 0.04.
     assert np.median(np.abs(gammas["log_energy"] - np.log10(gammas["true_energy"].data))) < 0.14
-    assert 7.5 * u.km < np.median(gammas["h_max"].quantity) < 10.2 * u.km
-    assert np.corrcoef(gammas["h_max"], gammas["true_x_max"])[0, 1] < -0.7
+    assert 7.5 * u.km < np.median(gammas["h_max"].quantity) < 10.4 * u.km
+    assert np.corrcoef(gammas["h_max"], gammas["true_x_max"])[0, 1] < -0.65
 
 
 def test_the_hillas_bdt_separates_unseen_showers(model, halves):

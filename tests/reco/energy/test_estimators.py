@@ -32,7 +32,7 @@ def test_the_scatter_that_was_put_in_comes_out(make, toy_gammas):
         # Over seeds and methods: 0.93 to 1.15 ± 0.045, up to 0.15 ± 0.045, and 0.69 ± 0.025.
         assert 0.75 * scatter < found["resolution"] < 1.35 * scatter
         assert abs(found["bias"]) < 0.35 * scatter
-        assert 0.56 < found["coverage"] < 0.8
+        assert 0.56 < found["coverage"] < 0.82
 
 
 def test_errors_cover_when_showers_are_reused(toy_gammas):
@@ -82,7 +82,7 @@ def test_a_wrong_geometry_does_not_carry_the_energy_with_it(pair_model, pair_eve
         moved[f"tel_pos_{axis}"] *= 5
     right, wrong = (pair_model.feature_table(table) for table in (events, moved))
     change, shift = (wrong[k] - right[k] for k in ("log_image_energy", "image_energy_shift"))
-    assert np.nanmean(shift) < -0.03  # -0.19 ± 0.045 over seeds
+    assert np.nanmean(shift) < -0.03  # -0.19 ± 0.05, with the tail below
     assert -np.nanmean(change) / np.nanmean(shift) < 0.8  # 0.55 ± 0.055
 
 

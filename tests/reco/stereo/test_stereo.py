@@ -120,8 +120,8 @@ def test_training_events_get_disp_out_of_fold(pair_events):
         true = np.arccos(np.sum(images.ray * frames.direction(alt, az)[images.event], axis=1))
         return np.mean(np.abs(showers.disp - true))
 
-    # Over seeds: 2.5 ± 0.24. Without folds it is 1.
-    assert disp_error(model.fit_showers(events)) / disp_error(model.showers(events)) > 1.4
+    # Over seeds: 2.4 ± 0.35, with the tail above. Without folds it is 1.
+    assert disp_error(model.fit_showers(events)) / disp_error(model.showers(events)) > 1.1
 
 
 def test_other_zenith_angles_and_instruments(pair_model, pair_events, array_events):

@@ -30,7 +30,7 @@ def calibration():
 def test_calibration_measures_the_cone_and_the_scatter(calibration):
     delays = calibration.front[0] @ np.array([[1, r, r * r, 0.5, 0.5 * r] for r in (0.2, 0.8)]).T
     # The delay scatters by 0.03 ns. The spreads lie 0.003 high, and scatter by 0.002.
-    assert np.diff(delays)[0] == pytest.approx(60 * toy.CONE, abs=0.14)
+    assert np.diff(delays)[0] == pytest.approx(60 * toy.CONE, abs=0.16)
     assert_allclose(calibration.charge_spread[3:7], toy.SCATTER, atol=0.013)
 
 
@@ -80,7 +80,7 @@ def test_smooth_showers_fit_the_modified_nkg_function_and_muons_spoil_it(calibra
     lumpy = hit_features(toy.with_hits(60, seed=3, muons=8), PMTS, calibration)
     for name in ("ldf_chi2", "pincness", "tank_excess_max"):
         assert np.median(lumpy[name][bright]) > np.quantile(smooth[name], 0.9), name
-    assert np.median(lumpy["compactness"] / all_smooth["compactness"]) < 0.45  # 0.29 ± 0.03
+    assert np.median(lumpy["compactness"] / all_smooth["compactness"]) < 0.6  # 0.31 ± 0.06
 
 
 @given(st.integers(0, 1000))

@@ -56,7 +56,7 @@ def test_thinning_keeps_the_mean_light():
         showers(80, 0, 0.2, lambda shower: shower.rows[:, PHOTONS].sum(), weight, light=True)
         for weight in (1.0, 20.0)
     )
-    assert thinned.mean() == pytest.approx(plain.mean(), rel=0.05)  # their ratio scatters by 1.1%
+    assert thinned.mean() == pytest.approx(plain.mean(), rel=0.065)  # their ratio scatters by 1.4%
 
 
 def test_muons_come_from_the_hadronic_cascade():

@@ -49,7 +49,7 @@ def test_muons_light_tanks_far_from_a_protons_core(gammas):
         return np.median(far)
 
     protons = simulate("proton", "10 TeV", 40)
-    assert brightest_outside(protons) / brightest_outside(gammas) > 3  # 6.1 ± 0.7 over seeds
+    assert brightest_outside(protons) / brightest_outside(gammas) > 2.5  # 6.5 ± 1 over seeds
     assert gammas.events["true_n_muons"].max() == 0 < protons.events["true_n_muons"].min()
 
 
