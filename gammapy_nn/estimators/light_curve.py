@@ -81,13 +81,14 @@ class Interval:
 
 def fit_light_curve(intervals: Iterable[Interval], flux: Flux | None) -> LightCurve:
     """Fit the factors of each interval, and test for a steady source."""
-    rows, fits = [], []
+    rows, fits, inflations = [], [], []
     for interval in intervals:
         norms, present = np.ones(3), np.flatnonzero(interval.totals > 0)
         for row in np.tile(present[::-1], 4):
             norms[row] = max(interval.scaling(row, norms).best(), -np.inf if row == 0 else 1e-6)
         scaling = interval.scaling(0, norms)
-        values = scaling.estimate(_inflation(interval, norms, present))
+        inflation = _inflation(interval, norms, present)
+        values = scaling.estimate(inflation)
         rows.append(
             {
                 "time_min": interval.start,
@@ -101,7 +102,8 @@ def fit_light_curve(intervals: Iterable[Interval], flux: Flux | None) -> LightCu
         )
         if scaling.total > 0:
             fits.append(scaling)
-    return LightCurve(Table(rows), _steady_p_value(fits), flux)
+            inflations.append(inflation)
+    return LightCurve(Table(rows), _steady_p_value(fits, np.array(inflations)), flux)
 
 
 def _inflation(interval: Interval, norms: np.ndarray, present: np.ndarray) -> float:
@@ -113,10 +115,11 @@ def _inflation(interval: Interval, norms: np.ndarray, present: np.ndarray) -> fl
     return float(np.sqrt(max(fisher[0, 0] * np.linalg.pinv(fisher)[0, 0], 1)))
 
 
-def _steady_p_value(fits: list[Scaling]) -> float:
+def _steady_p_value(fits: list[Scaling], inflations: np.ndarray) -> float:
     """Score tests on intervals merged by ones, fours and so on, allowing for their number.
 
     Each statistic is scaled to its true variance, which is above a chi-square's for few counts.
+    An interval's own background widens its score as it does its error, by its ``inflations``.
     """
     if len(fits) < 2:
         return 1.0
@@ -133,7 +136,7 @@ def _steady_p_value(fits: list[Scaling]) -> float:
     typical = squares.sum() / totals.sum()
     second = totals * (squares + POOLED * typical**2) / (totals + scores + POOLED * typical)
     fourth = totals * fourths.sum() / totals.sum()
-    chances, size = [], 1
+    scores, chances, size = scores / inflations, [], 1
     while (n := -(-len(fits) // size)) > 1:
         u_, k2, k4 = (
             np.bincount(np.arange(len(fits)) // size, a) for a in (scores, second, fourth)

@@ -1,10 +1,15 @@
 """Repairs to a background template, and the pixels that were never observed."""
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 NEGLIGIBLE = 1e-8
 """Template values below this share of their plane's greatest count as missing."""
+
+MISSING_COUNTS = 25
+"""An empty area was not observed if its surroundings predict so many counts in it."""
 
 
 def repair_template(
@@ -51,12 +56,22 @@ def unobserved(image: np.ndarray, xy: np.ndarray) -> np.ndarray:
     if empty.sum() < 4 or empty.all():
         return none
     level = max(-np.log(empty.mean()), float(np.median(image)))
-    radius = max(np.sqrt(25 / level / np.pi), 1.0)
+    radius = max(np.sqrt(MISSING_COUNTS / level / np.pi), 1.0)
     core = empty.copy()
     core[empty] = KDTree(xy[~empty]).query(xy[empty])[0] > radius
     if not core.any():
         return none
-    distance = KDTree(xy[core]).query(xy, distance_upper_bound=2 * radius + 3)[0]
+    cores = KDTree(xy[core])
+    distance, nearest = cores.query(xy, distance_upper_bound=2 * radius + 3)
     dead = empty & (distance <= radius + 0.5)
     rim = ~dead & np.isfinite(distance)
-    return dead if image[rim].mean() > 0.15 * image[~dead].mean() else none
+    if not image[rim].mean() > 0.15 * image[~dead].mean():
+        return none
+    # Where the acceptance is low, as in a corner, a few pixels are empty by chance.
+    pairs = cores.query_pairs(1.5, output_type="ndarray").T
+    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(cores.n, cores.n))
+    n_areas, labels = connected_components(links, directed=False)
+    inner, outer = labels[nearest[dead]], labels[nearest[rim]]
+    around = np.bincount(outer, image[rim], n_areas) / np.bincount(outer, None, n_areas).clip(min=1)
+    dead[dead] = (np.bincount(inner, None, n_areas) * around > MISSING_COUNTS)[inner]
+    return dead
