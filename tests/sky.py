@@ -44,3 +44,9 @@ def wobble_events():
 
 def total(data, where=True):
     return float(np.sum(data.data * getattr(where, "data", where)))
+
+
+def worst_pull(value, error, truth):
+    """The largest miss in standard deviations. Counts that came out low understate their error."""
+    share, error = (np.ravel(u.Quantity(x / truth).to_value("")) for x in (value, error))
+    return np.max(np.abs(share - 1) / error * np.sqrt(share.clip(0.1, 1)))

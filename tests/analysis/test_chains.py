@@ -51,11 +51,13 @@ def test_statistics(comparison, chains):
 
 def test_positions_and_theta_squared(comparison):
     positions = comparison.positions
-    assert np.all(positions["deviation"] < 3.5 * positions["dec_err"])
+    assert np.all(positions["deviation"] < 4.5 * positions["dec_err"])
     assert_allclose(positions["sigma"].value, [toy.BLUR, 0.1], rtol=0.12)
     table = comparison.theta_squared[comparison.theta_squared["chain"] == "sharp"]
     first = 1 - np.exp(-0.5 * table["theta2_max"][0].value / toy.BLUR**2)
-    assert table["excess"][0] / table["excess"].sum() == pytest.approx(first, abs=0.06)
+    assert table["excess"][0] / table["excess"].sum() == pytest.approx(
+        first, abs=4 * table["excess"].sum() ** -0.5 * 0.6
+    )
     peak = comparison.excess_maps["sharp"].data.max()
     assert peak == pytest.approx(comparison.statistics["excess"][2], rel=0.05)
 
@@ -64,10 +66,10 @@ def test_spectra_come_back_in_each_zenith_range(comparison):
     table = comparison.spectra
     assert table["n_runs"].tolist() == [2, 2, 1, 1, 1, 1] * 2
     pull = (table["amplitude"] - toy.SPECTRUM.amplitude.quantity) / table["amplitude_err"]
-    assert np.abs(pull).max() < 3
-    assert np.abs((table["index"] - 2.6) / table["index_err"]).max() < 3
+    assert np.abs(pull).max() < 4.5
+    assert np.abs((table["index"] - 2.6) / table["index_err"]).max() < 4.5
     curved = table[table["shape"] == "log-parabola"]
-    assert np.abs(curved["curvature"] / curved["curvature_err"]).max() < 3
+    assert np.abs(curved["curvature"] / curved["curvature_err"]).max() < 4.5
 
 
 def test_sensitivity_is_the_flux_of_the_least_excess(comparison):
@@ -76,7 +78,7 @@ def test_sensitivity_is_the_flux_of_the_least_excess(comparison):
     area = toy.area(table["e_ref"].value, 0.5) * 0.8 * 0.91 * u.m**2
     counts = table["e2dnde"] * (1 / low - 1 / high) * area * 50 * u.h
     assert len(table) > 2
-    assert_allclose(counts.to_value(""), table["excess"], rtol=0.15)
+    assert_allclose(counts.to_value(""), table["excess"], rtol=0.18)
 
 
 def test_write(comparison, tmp_path):

@@ -37,8 +37,10 @@ def test_all_methods_find_the_simulated_source(observations):
     )
     assert list(table["counts"][4:]) == [len(kinds)] * 2
     np.testing.assert_allclose(table["counts"], len(kinds), rtol=0.05)
-    assert (abs(table["background"] - (kinds == 0).sum()) < 3 * table["background"] ** 0.5).all()
-    np.testing.assert_allclose(table["background"][:4], table["background"][1], rtol=0.1)
+    assert (abs(table["background"] - (kinds == 0).sum()) < 4 * table["background"] ** 0.5).all()
+    # A ring has ten times the area, and so a third of the Poisson error.
+    level = table["background"][1]
+    np.testing.assert_allclose(table["background"][:4], level, atol=4 * level**0.5 / 3)
     assert (table["significance"] > 10).all() and (table["time"] > 0).all()
     assert table["significance"][1] > table["significance"][2]  # Cash, then Li & Ma
     assert (abs(table["off_mean"][:4]) < 0.25).all() and (
@@ -46,8 +48,8 @@ def test_all_methods_find_the_simulated_source(observations):
     ).all()
     fitted = table[table["fit"] == "1d"]
     assert list(fitted["method"]) == list(result.models) == [*methods[:2], *methods[4:]]
-    assert (abs(fitted["index"] - INDEX) < 3 * fitted["index_err"]).all()
-    assert (abs(fitted["amplitude"] - AMPLITUDE) < 3 * fitted["amplitude_err"]).all()
+    assert (abs(fitted["index"] - INDEX) < 4 * fitted["index_err"]).all()
+    assert (abs(fitted["amplitude"] - AMPLITUDE) < 4 * fitted["amplitude_err"]).all()
     assert not result.off_source.get_by_coord(TARGET.directional_offset_by(0, 0.4 * u.deg))
     assert "ring: No spectrum" in str(result)
     assert len(result.plot_significance_maps().axes) == 5

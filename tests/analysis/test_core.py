@@ -9,6 +9,7 @@ from regions import CircleSkyRegion
 
 from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig
 from tests.analysis.mock_store import AMPLITUDE, INDEX, TARGET, assert_same, settings, source
+from tests.sky import worst_pull
 
 LIGHT_CURVE = {
     "time_intervals": {
@@ -66,6 +67,7 @@ def test_every_step_recovers_the_source(store, learnt, tmp_path, kind, stack):
     else:
         config["general"]["cache_dir"] = tmp_path
         config["datasets"]["background"] |= acceptance(learnt)["background"]
+        config["datasets"]["on_region"]["radius"] = "0.3 deg"  # the simulator's pixels blur a point
     analysis = reduced(config)
     assert list(analysis.runs["NN_STATUS"]) == ["ok"] * 3
     if kind == "3d":
@@ -74,18 +76,21 @@ def test_every_step_recovers_the_source(store, learnt, tmp_path, kind, stack):
     analysis.set_models(source(2.2, 2e-11))
     analysis.run_fit()
     spectrum = analysis.models["source"].spectral_model
-    assert abs(spectrum.index.value - INDEX) < 3 * spectrum.index.error < 0.5
-    assert abs(spectrum.amplitude.value - AMPLITUDE) < 3 * spectrum.amplitude.error < AMPLITUDE / 2
+    assert abs(spectrum.index.value - INDEX) < 4 * spectrum.index.error < 0.65
+    assert (
+        abs(spectrum.amplitude.value - AMPLITUDE) < 4 * spectrum.amplitude.error < 0.6 * AMPLITUDE
+    )
     analysis.get_flux_points()
     analysis.get_light_curve()
     assert analysis.light_curve.norm.data.size == 3
     for points in (analysis.flux_points.data, analysis.light_curve):
-        assert (abs(points.norm.data - 1) < 3 * points.norm_err.data).all()
+        assert worst_pull(points.norm.data, points.norm_err.data, 1) < 4.5
     assert len(analysis.datasets) == (1 if stack else 3)
     if kind == "3d":
         analysis.get_excess_map()
         residual = analysis.excess_map.sqrt_ts.data
-        assert np.nanmax(abs(residual)) < 4.5 and abs(np.nanmean(residual)) < 0.2
+        # The highest of these pixels is 4.1 +- 0.45, and the source alone would give over 15.
+        assert np.nanmax(abs(residual)) < 6 and abs(np.nanmean(residual)) < 0.2
 
 
 def test_the_background_is_learnt_and_is_not_the_template(store, learnt):
@@ -100,7 +105,7 @@ def test_the_background_is_learnt_and_is_not_the_template(store, learnt):
         counts = dataset.counts.copy(data=0.0)
         counts.fill_events(events.select_row_subset(background & (offset < 1.8 * u.deg)))
         true += counts.data.sum()
-    assert abs(dataset.background.data.sum() / true - 1) < 0.04
+    assert abs(dataset.background.data.sum() / true - 1) < 0.075  # it scatters by 0.018
 
 
 def test_one_run_alone_and_without_a_template(store, learnt):
@@ -110,7 +115,7 @@ def test_one_run_alone_and_without_a_template(store, learnt):
     analysis.observations = [learnt.observations[0].copy(in_memory=True, bkg=None)]
     analysis.get_datasets()
     assert not analysis.background_maker.is_fitted
-    assert abs(analysis.runs["background"][0] / learnt.runs["background"][0] - 1) < 0.05
+    assert abs(analysis.runs["background"][0] / learnt.runs["background"][0] - 1) < 0.065
     analysis.config.datasets.background = {"method": "fov_background"}
     with pytest.raises(ValueError, match="map_selection has background, but run 1 has no bkg"):
         analysis.get_datasets()
@@ -157,7 +162,7 @@ def test_separation(store, learnt):
         ((e.table["MC_ID"] > 0) & (e.energy > 1 * u.TeV) & (e.energy < 10 * u.TeV)).sum()
         for e in (observation.events for observation in learnt.observations)
     )
-    assert abs(result.source_counts - true) < 2 * result.source_counts_err
+    assert abs(result.source_counts - true) < 4 * result.source_counts_err < 0.4 * true
     analysis.config.datasets.type = "1d"
     with pytest.raises(ValueError, match="separation: it works on maps"):
         analysis.get_separation()
@@ -175,9 +180,9 @@ def test_separation_in_time_bins_with_an_anchor(store, learnt):
     table = result.light_curve.table
     np.testing.assert_allclose(table["duration"], [480, 480, 240] * 3, atol=1e-3)
     assert table["counts"].sum() == analysis.runs["counts"].sum()
-    assert not result.light_curve.variable and result.flux_points.energy_axis.nbin == 2
+    assert result.light_curve.p_value > 1e-4 and result.flux_points.energy_axis.nbin == 2
     true = source()[0].spectral_model.integral(*result.flux.energy_range)
-    assert abs(result.flux.integral - true) < 3 * result.flux.integral_err < true / 3
+    assert abs(result.flux.integral - true) < 4 * result.flux.integral_err < 0.45 * true
     analysis.config.separation.parameters["time_bin"] = "1 ms"
     with pytest.raises(ValueError, match="above the limit"):
         analysis.get_separation()

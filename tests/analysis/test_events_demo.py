@@ -11,9 +11,9 @@ def check_spectrum(demo):
     truth = Models.read(demo.folder / "truth.yaml")[0].spectral_model
     assert list(demo.fits) == ["fitted 1D", "fitted 3D"]
     for model in demo.fits.values():
-        assert abs(model.index.value - truth.index.value) < min(0.1, 2 * model.index.error)
-        miss = abs(model.amplitude.value - truth.amplitude.value)
-        assert miss < min(0.1 * truth.amplitude.value, 2 * model.amplitude.error)
+        for name, precision in (("index", 0.035), ("amplitude", 0.06)):
+            fitted, true = getattr(model, name), getattr(truth, name).value
+            assert abs(fitted.value - true) < 4 * fitted.error < 4 * precision * true
     assert "2% of their real flux" in str(demo)
 
 

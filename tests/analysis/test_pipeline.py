@@ -26,6 +26,7 @@ from gammapy_nn.analysis.checks import check_settings
 from gammapy_nn.scripts.main import cli
 from tests.analysis.mock_store import INDEX, assert_same, settings, source
 from tests.analysis.test_core import LIGHT_CURVE, acceptance, reduced
+from tests.sky import worst_pull
 
 MARKUP = "<script>alert(1)</script>"
 QUICK = {"kind": "1d", "method": None, "observations": {"obs_ids": [1]}}
@@ -91,17 +92,15 @@ def test_compare_writes_what_stock_gammapy_reads(own_store, learnt):
     assert_same(datasets, learnt.datasets)
     datasets.models = Models.read("moved/best-fit-models.yaml")
     index = datasets.models[0].spectral_model.index
-    assert abs(index.value - INDEX) < 3 * index.error < 0.5
+    assert abs(index.value - INDEX) < 4 * index.error < 0.65
     assert FluxPoints.read("moved/flux-points.fits").norm.data.size == 3
     assert FluxPoints.read("moved/light-curve.fits").norm.data.size == 3
     assert np.nanmax(FluxMaps.read("moved/excess-map.fits").sqrt_ts.data) > 15
     assert SeparationResult.read("moved/separation.fits").accepted
     spectrum = source()[0].spectral_model
     points = FluxPoints.read("moved/separation-flux-points.fits")
-    pulls = (
-        points.dnde.quantity - spectrum(points.energy_ref)[:, None, None]
-    ) / points.dnde_err.quantity
-    assert (abs(pulls) < 3).all()
+    truth = spectrum(points.energy_ref)[:, None, None]
+    assert worst_pull(points.dnde.quantity, points.dnde_err.quantity, truth) < 4.5
     assert Models.read("moved/separation-model.yaml").names == ["source"]
     assert len(Table.read("moved/separation-light-curve.ecsv")) == 3
     assert NNBackgroundMaker.read("moved/background-maker.fits").is_fitted

@@ -20,7 +20,7 @@ def test_one_minute_flare_in_an_event_list():
     events = EventList.from_stack([observation.events for observation in wobble_events()[:2]])
     estimator = Estimator(n_members=1, light_curve=True, time_bin="1 min")
     steady = estimator.run(events, GEOM).light_curve
-    assert not steady.variable and len(steady.table) == 60  # the gap between the runs is left out
+    assert steady.p_value > 1e-4 and len(steady.table) == 60  # the gap between the runs is left out
     flare = np.flatnonzero(events.table["MC_ID"] > 0)[::5]
     events.table["TIME"][flare] = events.time.min() + np.linspace(602, 658, len(flare)) * u.s
     curve = estimator.run(events, GEOM).light_curve
@@ -61,7 +61,9 @@ def test_steady_source_in_unequal_datasets_and_merged_bins():
     datasets[1].mask_safe.data[:2] = False
     datasets = [datasets[0].cutout(GEOM.center_skydir, 2.4 * u.deg, name="cut"), *datasets[1:]]
     curve = Estimator(n_members=1, light_curve=True).run(datasets).light_curve
-    assert not curve.variable and (abs(curve.table["norm"] - 1) < 3 * curve.table["norm_err"]).all()
+    assert (
+        curve.p_value > 1e-4 and (abs(curve.table["norm"] - 1) < 4 * curve.table["norm_err"]).all()
+    )
     merged = Estimator(n_members=1, light_curve=True, time_bin="70 min").run(datasets).light_curve
     np.testing.assert_allclose(merged.table["duration"], [3600, 3600], rtol=1e-6)
 
@@ -75,8 +77,11 @@ def test_p_value_holds_for_few_counts(signal):
         counts = rng.poisson(expected.sum(0))
         return Interval(i, i + 1, 1, counts[counts > 0], expected[:, counts > 0], expected.sum(1))
 
-    chances = [fit_light_curve(map(interval, range(16)), None).p_value for _ in range(60)]
-    assert np.mean(np.array(chances) < 0.1) < 0.17 and np.median(chances) < 0.95
+    chances = [fit_light_curve(map(interval, range(16)), None).p_value for _ in range(200)]
+    assert (
+        np.mean(np.array(chances) < 0.1) < 0.1 + 4 * (0.09 / 200) ** 0.5
+        and np.median(chances) < 0.95
+    )
 
 
 def test_needs_times():

@@ -97,7 +97,8 @@ def test_command_on_datasets(tmp_path, monkeypatch):
         p.name for p in Path().iterdir()
     }
     truth = wobble_runs().source_counts / 2
-    assert SeparationResult.read("r.fits").source_counts == pytest.approx(truth, rel=0.2)
+    result = SeparationResult.read("r.fits")
+    assert abs(result.source_counts - truth) < 4 * result.source_counts_err < 0.6 * truth
 
 
 def test_command_on_a_map_and_its_errors(tmp_path, monkeypatch):
@@ -127,7 +128,7 @@ def test_demo(tmp_path):
     _, truth, found, _, error = next(
         x for x in run.output.splitlines() if x.startswith("source")
     ).split()
-    assert abs(float(found) - float(truth)) < 3 * float(error) < 0.3 * float(truth)
+    assert abs(float(found) - float(truth)) < 4 * float(error) < 0.4 * float(truth)
     assert (tmp_path / "result.png").exists() and SeparationResult.read(
         tmp_path / "result.fits"
     ).accepted

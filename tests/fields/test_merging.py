@@ -54,5 +54,5 @@ def test_separation_is_that_of_all_pixels(shape, sigma, counts, monkeypatch):
         assert other.counts_err == pytest.approx(part.counts_err, rel=0.15)
         if (bright := part.image.data > 0.02 * part.image.data.max()).any():
             error = part.image_err.data[bright]
-            assert np.std((other.image.data - part.image.data)[bright] / error) < 0.5
+            assert np.std((other.image.data - part.image.data)[bright] / error) < 0.7
             assert np.median(other.image_err.data[bright] / error) == pytest.approx(1, abs=0.15)

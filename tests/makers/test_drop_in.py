@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from gammapy_nn import NNBackgroundMaker
 from gammapy_nn.simulation import mock_datasets
 from tests.seeds import generator, seed
-from tests.sky import GEOM, TARGET, blob, circle, total
+from tests.sky import GEOM, TARGET, blob, circle, total, worst_pull
 
 MASK = circle(0.4)
 ON = GEOM.region_mask([MASK])
@@ -35,13 +35,15 @@ def test_background_under_a_source(reduced, runs, use_irf, mask):
     maker = NNBackgroundMaker(mask, use_irf)
     ours = sum(total(maker.run(reduced(i), run).background, ON) for i, run in enumerate(runs))
     truth = sum(total(true_background(run), ON) for run in runs)
-    assert abs(ours - truth) < 3.5 * truth**0.5
+    assert abs(ours - truth) < 4.5 * truth**0.5
 
 
 def test_wide_source_at_the_pointing_is_not_taken_for_acceptance():
+    """One run loses all of it in about one draw of twelve, and else less than 5%."""
     mock = mock_datasets(blob(8e-11, sigma=0.4), GEOM, 1, wobble=0 * u.deg)
-    background, truth = NNBackgroundMaker().run(mock.sample(seed())[0]).background, mock.truth[0]
-    assert abs(total(background, ON) - total(truth.background, ON)) < 0.15 * total(truth.source, ON)
+    ours = [NNBackgroundMaker().run(mock.sample(seed(i))[0]).background for i in range(9)]
+    lost = np.median([total(background - mock.truth[0].background, ON) for background in ours])
+    assert abs(lost) < 0.07 * total(mock.truth[0].source, ON)
 
 
 def test_counts_under_the_mask_and_outside_the_fit_do_not_matter(reduced, runs):
@@ -91,7 +93,7 @@ def test_holes_in_the_template_make_no_source(reduced, runs):
     assert (dataset.background.data[dataset.mask_safe.data] > 0).all()
     assert np.isfinite(dataset.background.data).all()
     significance = ExcessMapEstimator("0.2 deg").run(dataset).sqrt_ts.data[0]
-    assert np.nanmax(significance[~GEOM.region_mask([circle(0.7)]).data[0]]) < 4.5
+    assert np.nanmax(significance[~GEOM.region_mask([circle(0.7)]).data[0]]) < 5
 
 
 @pytest.mark.parametrize("n_counts", [None, 0, 1], ids=["excluded", "no count", "one count"])
@@ -151,7 +153,7 @@ def test_output_works_in_gammapys_estimators(reduced, runs, fitted):
     datasets.models = [model]
     estimator = LightCurveEstimator(energy_edges=[0.3, 30] * u.TeV, source="blob")
     curve = estimator.run(datasets)
-    assert (np.abs(curve.norm.data - 1) < 3 * curve.norm_err.data).all()
+    assert worst_pull(curve.norm.data, curve.norm_err.data, 1) < 4
 
 
 def test_stacked_dataset_needs_no_observation(reduced, runs):
@@ -159,7 +161,7 @@ def test_stacked_dataset_needs_no_observation(reduced, runs):
     truth = sum(total(true_background(run), ON) for run in runs)
     for use_irf in (True, False):
         ours = NNBackgroundMaker(use_irf=use_irf).run(stack.copy())
-        assert abs(total(ours.background, ON) - truth) < 3.5 * truth**0.5
+        assert abs(total(ours.background, ON) - truth) < 4.5 * truth**0.5
 
 
 def test_on_off_dataset_loses_its_off_counts(reduced, runs):

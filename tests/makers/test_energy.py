@@ -47,10 +47,11 @@ def test_background_does_not_depend_on_the_binning(gammapy_data, background, fit
 def test_a_users_own_template_is_kept_in_wide_bins(runs):
     geom = GEOM.to_image().to_cube([AXIS.squash()])
     dataset = counts_and_template(geom, runs[0], SAFE)
+    before = dataset.background.data[0].copy()
     dataset.background.data[0, 5:10, 5:10] *= 0.5
     dataset.background.data *= 1.3
     ours = NNBackgroundMaker(circle(0.4)).run(dataset, runs[0]).background.data[0]
-    assert ours[9, 9] / ours[10, 10] == pytest.approx(0.5, rel=0.1)
+    assert ours[9, 9] / ours[10, 10] == pytest.approx(0.5 * before[9, 9] / before[10, 10], rel=0.03)
 
 
 def cube_mask(edges, radii):
