@@ -64,7 +64,8 @@ def without_placeholders(seconds: np.ndarray) -> np.ndarray:
     times, counts = np.unique(known, return_counts=True)
     false = _strays(times)
     if counts.max() > _STUCK:
-        false |= counts > _STUCK * median_filter(counts, _NEIGHBOURS, mode="mirror")
+        # As one row of an image: SciPy's filter for one dimension is wrong on short arrays.
+        false |= counts > _STUCK * median_filter(counts[None], (1, _NEIGHBOURS), mode="mirror")[0]
     if np.any(times[~false] >= _UNSET_UNTIL):
         false |= times < _UNSET_UNTIL
     return np.where(np.isin(seconds, times[false]), np.nan, seconds)

@@ -117,7 +117,9 @@ def cross_validate(
             part.append(predict(model, table[own == fold]))
     results = []
     for table, own, part in zip(tables, folds, parts, strict=True):
-        predictions = vstack(part)[np.argsort(np.argsort(own, kind="stable"))]
+        predictions = vstack(part, metadata_conflicts="silent")[
+            np.argsort(np.argsort(own, kind="stable"))
+        ]
         predictions["fold"] = own
         results.append(with_columns(table, predictions))
     return results

@@ -113,6 +113,8 @@ def simulate_observations(
 
     Each run's true background differs from the one in its response, as real ones do: in level,
     in spectral slope and in the width of the field. Source events have ``MC_ID`` above zero.
+    The sky is drawn on pixels of 0.1 deg, so a point source comes out wider than the response says:
+    within 0.15 deg, a sixth of its flux is missing.
 
     Parameters
     ----------
