@@ -92,7 +92,7 @@ def compare(name, path):
     (peer, peer_memory), (own, memory) = run("ctapipe-apply-models", *files), ours(path)
     print(
         f"{name}, {n_events} events: ctapipe {peer:.1f} s, {peer_memory:.0f} MB; "
-        f"ours {own:.1f} s, {memory:.0f} MB; ratio {peer / own:.1f} (target 2)",
+        f"ours {own:.1f} s, {memory:.0f} MB; ratio {peer / own:.1f}",
         flush=True,
     )
 

@@ -16,6 +16,19 @@ from regions import CircleSkyRegion
 from gammapy_nn import NNBackgroundMaker
 
 
+class NormInEachBin(FoVBackgroundMaker):
+    """gammapy's method with a free norm in each energy bin, at the likelihood's maximum."""
+
+    def run(self, dataset, observation=None):
+        free = dataset.mask_safe.data & self.make_exclusion_mask(dataset).data
+        counts, template = (
+            (data.data * free).sum((1, 2), keepdims=True)
+            for data in (dataset.counts, dataset.background)
+        )
+        dataset.background.data *= counts / np.where(template > 0, template, 1)
+        return dataset
+
+
 def prepare(observations):
     """Each run's dataset and hidden disk, and the mean time of `MapDatasetMaker`."""
     axis = MapAxis.from_energy_bounds(0.2, 20, 12, unit="TeV")
@@ -66,6 +79,7 @@ def main():
         return seconds
 
     report("FoVBackgroundMaker", FoVBackgroundMaker())
+    report("FoVBackgroundMaker, a norm in each bin", NormInEachBin())
     peer = report("FoVBackgroundMaker, fit", FoVBackgroundMaker(method="fit"))
     ours = report("ours, run alone", NNBackgroundMaker())
     report("ours, run alone, use_irf=False", NNBackgroundMaker(use_irf=False))

@@ -49,17 +49,14 @@ def stock():
     for i, clock in enumerate(("wall", "CPU")):
         print(
             f"{clock}: fov_background {peer[i]:.1f} s, nn {ours[i]:.1f} s, "
-            f"ratio {ours[i] / peer[i]:.2f} (target: at most 1.5)"
+            f"ratio {ours[i] / peer[i]:.2f}"
         )
 
 
 def parallel():
     timed(msh("nn", n_runs=1))
     one, two = timed(msh("nn")), timed(msh("nn", 2))
-    print(
-        f"wall: n_jobs=1 {one[0]:.1f} s, n_jobs=2 {two[0]:.1f} s, "
-        f"ratio {one[0] / two[0]:.2f} (target: at least 1.5)"
-    )
+    print(f"wall: n_jobs=1 {one[0]:.1f} s, n_jobs=2 {two[0]:.1f} s, ratio {one[0] / two[0]:.2f}")
     share = two[1] / one[1]
     print(f"CPU: {share:.0%} stays in the parent, which allows a ratio of {2 / (1 + share):.2f}")
 
@@ -84,7 +81,7 @@ def scaling():
     for i, (name, unit) in enumerate((("wall", "s"), ("CPU", "s"), ("peak memory", "MB"))):
         print(
             f"{name}: 20 runs {few[i]:.1f} {unit}, 200 runs {many[i]:.1f} {unit}, "
-            f"ratio {many[i] / few[i]:.2f}" + " (target: at most 11)" * (unit == "s")
+            f"ratio {many[i] / few[i]:.2f}"
         )
 
 
