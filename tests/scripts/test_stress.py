@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 from click.testing import CliRunner
-from gammapy.maps import Map
+from gammapy.maps import Map, WcsGeom
 
 from gammapy_nn.reco import read_events
 from gammapy_nn.scripts.main import cli
-from tests.analysis.mock_store import settings, source, write_store
+from tests.analysis.mock_store import TARGET, settings, source, write_store
 from tests.dl3 import toy
 from tests.seeds import seed
 from tests.sky import GEOM, circle, wobble_runs
@@ -38,7 +38,7 @@ COMMANDS = {
     "apply dl2.h5 -m pair.safetensors -o out/events.h5": ["dl2.h5"],
     "train train.yaml": ["train.yaml", "gammas.fits"],
     "dl3 dl3.yaml": ["dl3.yaml", "gammas.fits", "events.fits"],
-    "run run.yaml": ["run.yaml", "maker.fits", "mask.fits", "models.yaml"],
+    "run run.yaml": ["run.yaml", "maker.fits", "target.fits", "models.yaml"],
 }
 
 
@@ -50,11 +50,13 @@ def inputs(tmp_path_factory):
     wobble_runs().sample(seed()).stack_reduce().write(folder / "dataset.fits")
     free = ~GEOM.to_image().region_mask([circle(0.5)])
     Map.from_geom(free.geom, data=free.data.astype(int)).write(folder / "mask.fits")
+    image = WcsGeom.create(skydir=TARGET, width=3, binsz=0.1)
+    image.region_mask([circle(0.5, TARGET)], inside=False).write(folder / "target.fits")
     read_events(folder / "table.fits").write(folder / "table.parquet")
     toy.write(folder / "gammas.fits", 5000)
     toy.observe(1).write(folder / "events.fits")
     source().write(folder / "models.yaml", write_covariance=False)
-    background = {"exclusion": "mask.fits", "parameters": {"acceptance_file": "maker.fits"}}
+    background = {"exclusion": "target.fits", "parameters": {"acceptance_file": "maker.fits"}}
     general = {"outdir": "out", "models_file": "models.yaml"}
     configs = {
         "train": {"task": "energy", "gammas": "gammas.fits", "output": "out/model.safetensors"}

@@ -101,13 +101,17 @@ class FitsSource:
             self._stream.seek(origin + heap)
             self._stream.readinto(data[n_bytes:])
         has_times = any(str(name).startswith("TCTYP") for name in header)
-        return Table.read(
+        table = Table.read(
             type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True),
             format="fits",
-            mask_invalid=False,
+            mask_invalid=has_times,  # astropy makes no Time of a column with a plain NaN
             unit_parse_strict="silent",
             astropy_native=has_times,
         )
+        for name, column in list(table.columns.items()) if has_times else []:
+            if isinstance(column, MaskedColumn) and column.dtype.kind in "fS":
+                table[name] = column.filled(np.nan if column.dtype.kind == "f" else b"")
+        return table
 
 
 class ParquetSource:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table, vstack
+from astropy.time import Time
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -180,3 +181,13 @@ def test_public_tables(events_data):
     assert_allclose(np.nansum(found["tel_intensity"], axis=1), events["total_intensity"])
     magic = read_events(events_data / "magic04-uci" / "magic04.data", {"class": "col11"})
     assert (len(magic), np.sum(magic["class"] == "g")) == (19020, 12332)
+
+
+def test_missing_times_in_fits_stay_times(tmp_path):
+    times = Time(60000 + np.arange(4) * 1e-3, format="mjd")
+    times[2] = np.ma.masked
+    Table({"time": times, "size": [1.0, np.nan, 3, 4]}).write(tmp_path / "events.fits")
+    events = read_events(tmp_path / "events.fits")
+    assert events["time"].mask.tolist() == [False, False, True, False]
+    assert events["time"][3].mjd == pytest.approx(60000.003, abs=1e-9)
+    np.testing.assert_array_equal(events["size"], [1, np.nan, 3, 4])
