@@ -11,7 +11,7 @@ from gammapy.analysis import AnalysisConfig
 from gammapy.modeling.models import ModelBase, Models, SkyModel
 
 from ..utils.config import read_yaml
-from ..utils.files import PathLike, check_folder, check_outputs, expand
+from ..utils.files import PathLike, check_folder, check_outputs, expand, naming_full_disk
 from ..utils.job import Job, hold_folder
 from ..utils.offline import offline
 from .cache import clear_partial_files
@@ -83,7 +83,7 @@ def run_workflow(
     with job, nullcontext() if cache.resolve() == job.folder.resolve() else hold_folder(cache):
         clear_partial_files(cache)
         _analyse(analysis, models, compare, report)
-        with _step(analysis, f"Writing the results to {job.folder}"):
+        with _step(analysis, f"Writing the results to {job.folder}"), naming_full_disk(job.folder):
             write_outputs(job, analysis, report)
     if analysis.fit_result is not None and not analysis.fit_result.success:
         raise RuntimeError(

@@ -66,9 +66,11 @@ def check_folder(path: PathLike) -> Path:
     path = expand(path)
     if unset := [part for part in path.parts if part.startswith("$") and not path.exists()]:
         raise ValueError(f"{path}: the environment variable {unset[0]} is not set.")
-    for folder in (path, *path.parents):
-        if folder.exists() and not folder.is_dir():
-            raise NotADirectoryError(f"{folder} is a file, not a folder for results.")
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} is a file, not a folder for results.")
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(f"There is no permission to write in {nearest}.")
     return path
 
 

@@ -189,5 +189,5 @@ def test_missing_times_in_fits_stay_times(tmp_path):
     Table({"time": times, "size": [1.0, np.nan, 3, 4]}).write(tmp_path / "events.fits")
     events = read_events(tmp_path / "events.fits")
     assert events["time"].mask.tolist() == [False, False, True, False]
-    assert events["time"][3].mjd == pytest.approx(60000.003, abs=1e-9)
+    assert float(events["time"][3].mjd) == pytest.approx(60000.003, abs=1e-9)
     np.testing.assert_array_equal(events["size"], [1, np.nan, 3, 4])
