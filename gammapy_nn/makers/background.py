@@ -30,7 +30,7 @@ from .irf import as_irf, irf_axis
 from .learned import Learned
 from .maker_file import read_maker, write_maker
 from .reading import read_samples
-from .region import OnRegion, as_on_off, region_background
+from .region import OnRegion, as_on_off, check_rad_max, region_background
 from .template import has_template, project_template, refine_template
 from .training import learn
 from .uncertainty import error_map, mode_models
@@ -267,6 +267,7 @@ class NNBackgroundMaker(Maker):
                 "modelled: call run(dataset, observation), before stacking."
             )
         events, axis = self._events(observation), dataset.counts.geom.axes[0]
+        check_rad_max(dataset.counts.geom, observation, dataset.exposure)
         region = OnRegion(dataset.counts.geom, events)
         learned = self._acceptance_for(events.pointing, has_template(observation))
         n_runs, shared = _stack_allowance(learned, str(observation.obs_id), events.pointing)

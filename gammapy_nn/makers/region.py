@@ -28,7 +28,6 @@ class OnRegion:
     def __init__(self, geom: RegionGeom, events: Events) -> None:
         if geom.region is None or geom.axes.names != ["energy"]:
             raise ValueError("The spectrum needs an ON region and a single axis, 'energy'.")
-        check_rad_max(geom, events.observation)
         centre = direction(geom.center_skydir)
         radii = _rad_max(geom, events) if isinstance(geom.region, PointSkyRegion) else None
         half = radii.max() if radii is not None else _half_width(geom)
@@ -61,12 +60,17 @@ class OnRegion:
         return weights / field.solid_angles()
 
 
-def check_rad_max(geom: RegionGeom, observation: Observation) -> None:
+def check_rad_max(geom: RegionGeom, observation: Observation, exposure: Map | None = None) -> None:
     """Refuse an ON region that the run's effective area does not describe.
 
-    A point-like response holds for the events within RAD_MAX, and for no other region.
+    A point-like response holds for the events within RAD_MAX, and for no other region. An
+    ``exposure`` that says it is full-enclosure spares reading the response again.
     """
-    region, rad_max, run = geom.region, observation.rad_max, observation.obs_id
+    region, run = geom.region, observation.obs_id
+    enclosed = exposure is not None and not exposure.meta.get("is_pointlike", True)
+    rad_max = (
+        None if enclosed and "rad_max" not in observation.available_hdus else observation.rad_max
+    )
     if isinstance(region, PointSkyRegion):
         if rad_max is None:
             raise ValueError(

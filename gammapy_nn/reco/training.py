@@ -117,9 +117,8 @@ def cross_validate(
             part.append(predict(model, table[own == fold]))
     results = []
     for table, own, part in zip(tables, folds, parts, strict=True):
-        predictions = vstack(part, metadata_conflicts="silent")[
-            np.argsort(np.argsort(own, kind="stable"))
-        ]
+        joined = vstack(part, metadata_conflicts="silent")  # each fold has a model of its own
+        predictions = joined[np.argsort(np.argsort(own, kind="stable"))]
         predictions["fold"] = own
         results.append(with_columns(table, predictions))
     return results
