@@ -89,8 +89,8 @@ def check_outputs(
     for path, place in zip(paths, places, strict=True):
         if file_identity(path) in given:
             raise ValueError(
-                f"{path} is an input, and so is named twice. Inputs are never changed: choose "
-                "another output, or move that file."
+                f"{path} is an input, and inputs are never changed. No file may be named twice: "
+                "choose another output, or move that file."
             )
         if repeats[place] > 1 or place in folders:
             raise ValueError(f"{path} is named twice. Outputs must all differ.")

@@ -273,7 +273,9 @@ def test_bad_training_input_is_named(gammas, protons, array_file):
     refused("needs hadrons", few, network="crnn")
     refused("zenith angles that the other sample lacks", few, steep)
     refused("None of the 50 events of the gammas passes", few, selection={"min_size": 1e9})
-    refused("too few to set 10%", gammas[:3])
+    one_shower = few.copy()
+    one_shower["shower_id"] = 0
+    refused("too few to set 10%", one_shower)
     refused("learn by heart", point, network="cnn-paper", npix=4)
     refused("cannot give energy", few, network="cnn", outputs=["energy"])
     refused("unknown key 'epochs'", few, epochs=3)
