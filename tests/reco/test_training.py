@@ -52,11 +52,11 @@ def test_train_and_overwrite(train, toy_gammas, tmp_path):
 def test_report_is_cross_validated(train, toy_gammas, tmp_path):
     """Sizes that say nothing about the energy must give a poor report."""
     gammas = toy_gammas(600, reuse=6)
-    gammas["size"] = np.repeat(generator(7).uniform(size=100), 6)
+    gammas["size"] = np.repeat(generator(7).uniform(1, 2, 100), 6)
     gammas.write(tmp_path / "gammas.fits")
     for name, parts in {"on": [1, 2], "off": [3]}.items():
         events = vstack([toy_gammas(600, part) for part in parts])
-        events["size"] = generator(8).uniform(size=len(events))
+        events["size"] = generator(8).uniform(1, 2, len(events))
         events.write(tmp_path / f"{name}.fits")
     result = train(
         "task: energy\ngammas: gammas.fits\nfeatures: size\nn_trees: 5\noutput: model\nn_folds: 2\n"
