@@ -38,6 +38,11 @@ CONTENTS = {
 Place = Callable[[str], Path]
 
 
+def wants_light_curve(config: NNAnalysisConfig) -> bool:
+    """Whether the configuration asks for a light curve."""
+    return config.light_curve.energy_edges.nbins is not None
+
+
 def planned_files(config: NNAnalysisConfig, compare: bool) -> list[Path]:
     """The results that a configuration can give, other than the datasets."""
     folder, method = expand(config.general.outdir), config.datasets.background.method
@@ -54,7 +59,7 @@ def planned_files(config: NNAnalysisConfig, compare: bool) -> list[Path]:
         "best-fit-models.yaml": fit,
         "best-fit-models_covariance.dat": fit,
         "flux-points.fits": fit,
-        "light-curve.fits": fit and config.light_curve.energy_edges.nbins is not None,
+        "light-curve.fits": fit and wants_light_curve(config),
         "separation.fits": separation is not None,
         "separation-flux-points.fits": flux,
         "separation-flux-map.fits": flux,

@@ -20,7 +20,7 @@ from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
 from .inputs import named_files, store_files
 from .measure import set_first_steps, source_name
-from .outputs import CACHE, REPORT, dataset_file, planned_files, write_outputs
+from .outputs import CACHE, REPORT, dataset_file, planned_files, wants_light_curve, write_outputs
 from .parameters import check_names
 from .plots import safe_range
 from .report import Report
@@ -155,7 +155,7 @@ def _read_models(config: NNAnalysisConfig) -> Models | None:
     for part in (part for model in models for part in getattr(model, "_models", [model])):
         if getattr(part, "filename", None) and (path.parent / part.filename).is_file():
             part.filename = str(path.parent / part.filename)
-    for key in ["flux_points"] + ["light_curve"] * _wants_light_curve(config):
+    for key in ["flux_points"] + ["light_curve"] * wants_light_curve(config):
         with section(f"{key}.source"):
             getattr(config, key).source = source_name(models, getattr(config, key).source)
     for model in models:
@@ -170,10 +170,6 @@ def _check_parameter_names(component: dict, model: ModelBase) -> None:
         if (part := getattr(model, f"{kind}_model", None)) is not None:
             given = (component.get(kind) or {}).get("parameters") or []
             check_names({p["name"]: None for p in given}, dict.fromkeys(part.parameters.names))
-
-
-def _wants_light_curve(config: NNAnalysisConfig) -> bool:
-    return config.light_curve.energy_edges.nbins is not None
 
 
 def _fit(analysis: NNAnalysis, models: Models, note: Callable[[str], None]) -> None:
@@ -202,6 +198,6 @@ def _fit(analysis: NNAnalysis, models: Models, note: Callable[[str], None]) -> N
         config.flux_points.energy = {"min": low, "max": high, "nbins": min(n_points, n_bins)}
     with _step(analysis, "Estimating the flux points"):
         analysis.get_flux_points()
-    if _wants_light_curve(config):
+    if wants_light_curve(config):
         with _step(analysis, "Estimating the light curve"):
             analysis.get_light_curve()

@@ -97,10 +97,12 @@ def _simultaneous(spans: dict[int, np.ndarray]) -> Iterator[list[int]]:
     end = -np.inf
     for start, stop, key in sorted((*span, key) for key, own in spans.items() for span in own):
         if start > end - SLACK:
-            yield from [list(group)] * (len(group) > 1)
+            if len(group) > 1:
+                yield list(group)
             group = {}
         group[key], end = None, max(end, stop)
-    yield from [list(group)] * (len(group) > 1)
+    if len(group) > 1:
+        yield list(group)
 
 
 def _seconds(events: EventList) -> np.ndarray:
@@ -154,8 +156,9 @@ def _sharing_a_run(datasets: Sequence[MapDataset]) -> Iterator[tuple[MapDataset,
         kinds = np.unique(np.ravel(dataset.meta.event_type or "").astype(str))
         names = (run_column(dataset, name).astype(str) for name in ("TELESCOP", "OBS_ID"))
         pointings = (run_column(dataset, name).round(4) for name in ("RA_PNT", "DEC_PNT"))
+        times = _spans(dataset.gti)
         for run in zip(*names, *pointings, strict=False):
-            by_run.setdefault((*run, *kinds), {})[i] = _spans(dataset.gti)
+            by_run.setdefault((*run, *kinds), {})[i] = times
     for spans in by_run.values():
         for group in _simultaneous(spans):
             unlike: list[int] = []
@@ -164,7 +167,8 @@ def _sharing_a_run(datasets: Sequence[MapDataset]) -> Iterator[tuple[MapDataset,
                 yield from (
                     (datasets[k], datasets[i]) for k in others if _overlap(spans[k], spans[i])
                 )
-                unlike += [i] * (len(others) == len(unlike))
+                if len(others) == len(unlike):
+                    unlike.append(i)
 
 
 def _alike(one: MapDataset, two: MapDataset) -> bool:

@@ -23,11 +23,12 @@ def widest_limit(fit: Fit, energies: Energies, largest: float, free_shape: bool)
     source's.
     """
     cubes = [run.cube for run in fit.model.runs]
-    seen = sum(float(cube.counts[:, cube.reach_by_pixel() > 0].sum()) for cube in cubes)
+    reaches = [(cube, cube.reach_by_pixel()) for cube in cubes]
+    seen = sum(float(cube.counts[:, reach > 0].sum()) for cube, reach in reaches)
     everything = seen + N_SIGMA * (seen + 1) ** 0.5
     if free_shape and not any(cube.off is not None and cube.off.any() for cube in cubes):
         return everything
-    xy = torch.cat([cube.xy[cube.reach_by_pixel() > 0] for cube in cubes])
+    xy = torch.cat([cube.xy[reach > 0] for cube, reach in reaches])
     middle, trials = xy.mean(0), []
     for width in (size * largest for size in SIZES):
         places = ((xy - middle) / width).round().unique(dim=0) * width + middle
@@ -36,7 +37,6 @@ def widest_limit(fit: Fit, energies: Energies, largest: float, free_shape: bool)
     variance = variance.clamp(min=TINY)
     amplitudes = score.clamp(min=0) / variance + N_SIGMA * variance**-0.5
     counts = xy.new_zeros(len(trials))
-    for cube in cubes:
-        image = cube.reach_by_pixel()
-        counts += torch.stack([trial.profile(cube.xy) @ image for trial in trials])
+    for cube, reach in reaches:
+        counts += torch.stack([trial.profile(cube.xy) @ reach for trial in trials])
     return min(float((amplitudes * counts).max()), everything)
