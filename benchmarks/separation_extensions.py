@@ -29,7 +29,7 @@ from hess import store
 from regions import CircleSkyRegion
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
-from gammapy_nn.estimators.stacking import stacked
+from gammapy_nn.adapters.stacking import stacked
 from gammapy_nn.simulation import MockCube, mock_datasets
 
 AXIS = MapAxis.from_energy_bounds(0.3, 30, 6, unit="TeV")

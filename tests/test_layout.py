@@ -14,12 +14,22 @@ ROOT = Path(gammapy_nn.__file__).parent
 ALLOWED = {
     "utils": set(),
     "fields": {"utils"},
-    "estimators": {"fields", "utils"},
-    "makers": {"estimators", "fields", "utils"},
+    "adapters": {"fields", "utils"},
+    "estimators": {"adapters", "fields", "utils"},
+    "makers": {"estimators", "adapters", "fields", "utils"},
     "reco": {"utils"},
     "dl3": {"reco", "utils"},
     "simulation": {"utils"},
-    "analysis": {"makers", "estimators", "fields", "reco", "dl3", "simulation", "utils"},
+    "analysis": {
+        "makers",
+        "estimators",
+        "adapters",
+        "fields",
+        "reco",
+        "dl3",
+        "simulation",
+        "utils",
+    },
 }
 
 

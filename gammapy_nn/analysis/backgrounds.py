@@ -10,7 +10,7 @@ from gammapy.maps import Geom, Map
 
 import gammapy_nn
 
-from ..estimators.exclusion import Exclusion
+from ..adapters.exclusion import Exclusion
 from .masks import mask_on
 from .parameters import STOCK_CLASSES, method_arguments
 from .reduction import naming_run

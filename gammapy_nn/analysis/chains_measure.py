@@ -31,7 +31,7 @@ from gammapy.modeling.models import (
 )
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
-from ..estimators.stacking import Stack
+from ..adapters.stacking import Stack
 from ..makers import NNBackgroundMaker
 from ..makers.template import has_template
 from .backgrounds import make_maker

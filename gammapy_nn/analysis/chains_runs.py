@@ -11,7 +11,7 @@ from gammapy.data import Observation
 from gammapy.maps import MapAxis
 from regions import SkyRegion
 
-from ..estimators.repeats import check_distinct_runs
+from ..adapters.repeats import check_distinct_runs
 from ..makers.field_of_view import MIN_COUNTS
 from ..utils.files import PathLike
 from .chains_measure import METHODS, Chain

@@ -16,8 +16,8 @@ from gammapy.maps import Map, MapAxis, RegionGeom, WcsGeom
 from gammapy.modeling.models import Models, PointSpatialModel, SkyModel
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
-from ..estimators.exclusion import Exclusion
-from ..estimators.repeats import check_distinct_runs
+from ..adapters.exclusion import Exclusion
+from ..adapters.repeats import check_distinct_runs
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
 from .comparison_runs import Method, make_methods, run_methods

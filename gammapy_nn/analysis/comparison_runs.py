@@ -11,9 +11,9 @@ from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import Maker
 from gammapy.maps import Geom
 
-from ..estimators.exclusion import Exclusion
-from ..estimators.sky import pixel_size
-from ..estimators.stacking import Stack
+from ..adapters.exclusion import Exclusion
+from ..adapters.sky import pixel_size
+from ..adapters.stacking import Stack
 from ..utils.parallel import ordered_map
 from .backgrounds import learn, learns, make_maker
 from .checks import section

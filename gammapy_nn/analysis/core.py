@@ -17,9 +17,9 @@ from gammapy.modeling.models import FoVBackgroundModel, Models
 
 import gammapy_nn
 
-from ..estimators.exclusion import Exclusion
-from ..estimators.input_files import read_exclusion
-from ..estimators.stacking import Stack
+from ..adapters.exclusion import Exclusion
+from ..adapters.input_files import read_exclusion
+from ..adapters.stacking import Stack
 from ..makers.region import check_rad_max
 from ..utils.config import validate
 from ..utils.files import PathLike

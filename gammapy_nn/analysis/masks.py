@@ -6,7 +6,7 @@ from gammapy.analysis.config import SpatialCircleConfig
 from gammapy.maps import Geom, Map, WcsGeom
 from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
 
-from ..estimators.exclusion import (
+from ..adapters.exclusion import (
     Exclusion,
     excluded,
     excluded_bins,
@@ -14,7 +14,7 @@ from ..estimators.exclusion import (
     inside,
     pixel_index,
 )
-from ..estimators.sky import direction, pixel_directions
+from ..adapters.sky import direction, pixel_directions
 
 REFLECTED_WIDTH, REFLECTED_BINSZ = 12.0, 0.02
 """In degrees. OFF regions lie up to twice the wobble offset from the source."""

@@ -14,8 +14,8 @@ from gammapy.stats import CashCountsStatistic, WStatCountsStatistic
 from regions import SkyRegion
 from scipy.ndimage import distance_transform_edt
 
-from ..estimators.exclusion import Exclusion, exclusion_parts
-from ..estimators.sky import pixel_size
+from ..adapters.exclusion import Exclusion, exclusion_parts
+from ..adapters.sky import pixel_size
 from ..utils.config import suggest
 from .masks import mask_on
 from .reduction import background_of

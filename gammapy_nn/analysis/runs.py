@@ -12,8 +12,8 @@ from gammapy.data import Observation
 from gammapy.datasets import Datasets, MapDataset
 from gammapy.makers import Maker
 
-from ..estimators.repeats import check_distinct_runs
-from ..estimators.stacking import Stack
+from ..adapters.repeats import check_distinct_runs
+from ..adapters.stacking import Stack
 from ..makers import maker_file
 from ..utils.files import expand
 from ..utils.offline import offline

@@ -9,7 +9,7 @@ from gammapy.data import GTI, Observation
 from gammapy.datasets import Datasets, MapDataset
 from gammapy.maps import Map
 
-from ..estimators.field import MAX_BINS
+from ..adapters.field import MAX_BINS
 from .selection import run_names
 
 REMAINDER = 0.2

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
+from ..adapters.canvas import Canvas
+from ..adapters.field import Field
 from ..fields.summary import ALL, Separation
-from .canvas import Canvas
-from .field import Field
 from .result import Component, SeparationResult
 
 CURVE_POINTS = 200

@@ -5,12 +5,12 @@ from astropy import units as u
 from astropy.table import Table
 from gammapy.maps import Map
 
+from ..adapters.canvas import Canvas
+from ..adapters.field import Field
+from ..adapters.responses import energy_band
 from ..fields.summary import ALL, Separation
 from .assemble import source_and_rest
-from .canvas import Canvas
-from .field import Field
 from .flux import DNDE_UNIT, FLUX_UNIT, Flux, Piece
-from .responses import energy_band
 from .scaling import Scaling
 
 

@@ -8,12 +8,12 @@ from astropy import units as u
 from gammapy.data import EventList
 from gammapy.datasets import MapDataset
 
-from .exclusion import pixel_index
-from .field import Field
+from ..adapters.exclusion import pixel_index
+from ..adapters.field import Field
+from ..adapters.responses import folded_response
+from ..adapters.sky import unit_vectors
+from ..adapters.stacking import stacked
 from .light_curve import Interval
-from .responses import folded_response
-from .sky import unit_vectors
-from .stacking import stacked
 
 MAX_INTERVALS = 20_000
 

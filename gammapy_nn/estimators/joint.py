@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ..adapters.field import Field
+from ..adapters.pointing import Pointing
 from ..fields.acceptance import Acceptance, View, quantiles, shared_runs
 from ..fields.background import field_run
 from ..fields.linear import Term
 from ..fields.run import Cube, Run
-from .field import Field
-from .pointing import Pointing
 
 
 @dataclass

@@ -10,10 +10,10 @@ from gammapy.estimators import FluxPoints
 from gammapy.maps import Map
 from gammapy.modeling.models import Models, SkyModel
 
+from ..adapters.sky import pixel_directions, sky_coord
 from ..utils.files import PathLike
 from .flux import Flux, write_models
 from .light_curve import LightCurve
-from .sky import pixel_directions, sky_coord
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,6 +15,13 @@ from gammapy.utils.pbar import progress_bar
 from regions import SkyRegion
 
 from .. import __version__
+from ..adapters.canvas import Canvas
+from ..adapters.exclusion import Exclusion, excluded, inside
+from ..adapters.field import Field
+from ..adapters.inputs import Input, as_datasets, as_fields
+from ..adapters.responses import check_irfs, folded_response, make_optics
+from ..adapters.sky import plane_coordinates
+from ..adapters.stacking import stacked
 from ..fields.ensemble import separate
 from ..fields.paper import separate_as_published
 from ..fields.run import Cube
@@ -23,19 +30,12 @@ from ..utils.device import resolve_device
 from ..utils.seeds import RandomState
 from ..utils.threads import torch_threads_for
 from .assemble import assemble, source_and_rest
-from .canvas import Canvas
-from .exclusion import Exclusion, excluded, inside
-from .field import Field
 from .flux_points import make_flux, point_edges
-from .inputs import Input, as_datasets, as_fields
 from .intervals import DatasetIntervals, EventIntervals
 from .joint import RunBuilder
 from .light_curve import fit_light_curve
-from .responses import check_irfs, folded_response, make_optics
 from .result import SeparationResult
 from .settings import as_quantity, check_settings
-from .sky import plane_coordinates
-from .stacking import stacked
 
 
 class EnsembleSeparationEstimator(Estimator):

@@ -7,10 +7,10 @@ import numpy as np
 from astropy import units as u
 from regions import SkyRegion
 
+from ..adapters.exclusion import exclusion_parts
 from ..fields.grouping import MAX_SOURCES
 from ..utils.device import resolve_device
 from ..utils.seeds import make_rng
-from .exclusion import exclusion_parts
 
 CHOICES = {
     "recipe": ("default", "paper"),

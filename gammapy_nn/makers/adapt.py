@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..estimators.energy_bins import log_edges
-from ..estimators.exclusion import Exclusion, excluded, excluded_bins
-from ..estimators.field import Field
+from ..adapters.energy_bins import log_edges
+from ..adapters.exclusion import Exclusion, excluded, excluded_bins
+from ..adapters.field import Field
+from ..adapters.pointing import Pointing
 from ..estimators.joint import field_radius
-from ..estimators.pointing import Pointing
 from ..fields.acceptance import pointed_run, scatter_prior
 from ..fields.background import field_run
 from ..fields.coarse import cell_positions, coarsened

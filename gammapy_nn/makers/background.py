@@ -15,10 +15,10 @@ from gammapy.makers import Maker
 from gammapy.maps import Map
 from gammapy.modeling.models import Models
 
-from ..estimators.dispersion import safe_dispersion
-from ..estimators.exclusion import Exclusion, exclusion_parts
-from ..estimators.field import Field, check_geom
-from ..estimators.pointing import Pointing, run_column
+from ..adapters.dispersion import safe_dispersion
+from ..adapters.exclusion import Exclusion, exclusion_parts
+from ..adapters.field import Field, check_geom
+from ..adapters.pointing import Pointing, run_column
 from ..utils.files import PathLike
 from ..utils.parallel import local_jobs
 from ..utils.seeds import RandomState, member_seeds

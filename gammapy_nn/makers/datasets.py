@@ -6,7 +6,7 @@ from gammapy.datasets import MapDataset
 from gammapy.maps import Map
 from gammapy.modeling.models import FoVBackgroundModel
 
-from ..estimators.pointing import run_column
+from ..adapters.pointing import run_column
 from .adapt import Adapted
 
 DIAGNOSTICS = {

@@ -9,11 +9,11 @@ from gammapy.datasets import MapDataset
 from gammapy.maps import Map, MapAxis, WcsGeom
 from scipy.spatial import ConvexHull, QhullError
 
-from ..estimators.energy_bins import log_edges
-from ..estimators.exclusion import pixel_index
-from ..estimators.field import Field
-from ..estimators.pointing import Pointing
-from ..estimators.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
+from ..adapters.energy_bins import log_edges
+from ..adapters.exclusion import pixel_index
+from ..adapters.field import Field
+from ..adapters.pointing import Pointing
+from ..adapters.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
 from .template import project_template
 
 CORE_SHARE = 0.8

@@ -8,7 +8,7 @@ from gammapy.data import Observation
 from gammapy.irf import Background3D, FoVAlignment
 from gammapy.maps import MapAxis
 
-from ..estimators.field import Field
+from ..adapters.field import Field
 from .field_of_view import Events
 
 UNIT = "s-1 MeV-1 sr-1"

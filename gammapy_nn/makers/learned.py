@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gammapy.maps import Map
 
-from ..estimators.pointing import Pointing
+from ..adapters.pointing import Pointing
 from ..fields.acceptance import HELD, Acceptance
 from ..fields.weights import Prior
 

@@ -7,8 +7,8 @@ import numpy as np
 from astropy.io import fits
 from gammapy.maps import Map
 
-from ..estimators.exclusion import Exclusion, exclusion_parts
-from ..estimators.pointing import Pointing
+from ..adapters.exclusion import Exclusion, exclusion_parts
+from ..adapters.pointing import Pointing
 from ..utils.files import PathLike
 from ..utils.fits_file import read_fits, write_fits
 from .learned import Learned

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from gammapy.data import Observation
 
-from ..estimators.repeats import check_distinct_runs
+from ..adapters.repeats import check_distinct_runs
 from ..utils.parallel import ordered_map
 from .field_of_view import CannotModel, Events
 from .sample import Binning, Sample

@@ -11,10 +11,10 @@ from gammapy.maps import Map, RegionGeom
 from gammapy.modeling.models import FoVBackgroundModel
 from regions import CircleSkyRegion, PointSkyRegion
 
-from ..estimators.energy_bins import log_edges
-from ..estimators.exclusion import inside
-from ..estimators.field import Field
-from ..estimators.sky import direction, plane_coordinates, sky_coord, tangent_axes
+from ..adapters.energy_bins import log_edges
+from ..adapters.exclusion import inside
+from ..adapters.field import Field
+from ..adapters.sky import direction, plane_coordinates, sky_coord, tangent_axes
 from .adapt import Adapted
 from .field_of_view import Events
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from gammapy.maps import MapAxis
 
-from ..estimators.exclusion import Exclusion, excluded_bins, exclusion_parts
-from ..estimators.pointing import Pointing
-from ..estimators.sky import tangent_axes
+from ..adapters.exclusion import Exclusion, excluded_bins, exclusion_parts
+from ..adapters.pointing import Pointing
+from ..adapters.sky import tangent_axes
 from ..fields.acceptance import Acceptance, View, energy_nodes
 from ..fields.run import Cube
 from .field_of_view import MIN_COUNTS, CannotModel, Events

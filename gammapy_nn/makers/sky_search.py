@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from gammapy.maps import Map, WcsGeom
 
-from ..estimators.exclusion import pixel_index
-from ..estimators.sky import sky_coord
+from ..adapters.exclusion import pixel_index
+from ..adapters.sky import sky_coord
 from ..fields.acceptance import Acceptance
 from ..fields.background import field_run
 from ..fields.footprint import source_footprint

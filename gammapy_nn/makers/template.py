@@ -5,7 +5,7 @@ from gammapy.data import Observation
 from gammapy.irf import IRF
 from gammapy.maps import Geom, Map, MapAxis
 
-from ..estimators.energy_bins import log_edges
+from ..adapters.energy_bins import log_edges
 from ..utils.irf_gaps import QuickMapDatasetMaker
 
 WIDE_BIN, FINE_BIN = 0.51, 0.25

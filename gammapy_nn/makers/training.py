@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..estimators.exclusion import Exclusion
+from ..adapters.exclusion import Exclusion
 from ..fields.acceptance import Acceptance, shared_runs
 from ..fields.linear import Term
 from ..fields.model import Model

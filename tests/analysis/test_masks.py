@@ -7,8 +7,8 @@ from gammapy.maps import WcsGeom
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gammapy_nn.adapters.input_files import read_exclusion
 from gammapy_nn.analysis.masks import mask_on
-from gammapy_nn.estimators.input_files import read_exclusion
 from tests.analysis.mock_store import TARGET, settings
 from tests.analysis.test_core import reduced
 

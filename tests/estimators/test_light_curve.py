@@ -8,8 +8,8 @@ from gammapy.maps import MapAxis, WcsGeom
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
 from gammapy_nn import SeparationResult
+from gammapy_nn.adapters.stacking import stacked
 from gammapy_nn.estimators.light_curve import Interval, fit_light_curve
-from gammapy_nn.estimators.stacking import stacked
 from gammapy_nn.simulation import MockCube, MockDatasets, mock_datasets
 from tests.seeds import generator, seed
 from tests.sky import GEOM, blob, wobble_events, wobble_runs

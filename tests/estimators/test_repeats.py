@@ -9,13 +9,13 @@ from gammapy.makers import SpectrumDatasetMaker
 from gammapy.maps import RegionGeom
 
 from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
-from gammapy_nn.analysis import compare_backgrounds
-from gammapy_nn.analysis.chains import compare_chains
-from gammapy_nn.estimators.repeats import (
+from gammapy_nn.adapters.repeats import (
     check_distinct_datasets,
     check_distinct_events,
     check_distinct_runs,
 )
+from gammapy_nn.analysis import compare_backgrounds
+from gammapy_nn.analysis.chains import compare_chains
 from gammapy_nn.simulation import simulate_observations
 from tests.seeds import generator, seed
 from tests.sky import AXIS, GEOM, TARGET, circle, wobble_events, wobble_runs

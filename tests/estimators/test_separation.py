@@ -8,8 +8,8 @@ from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.maps import HpxGeom, Map, WcsGeom
 
 from gammapy_nn import EnsembleSeparationEstimator as Estimator
+from gammapy_nn.adapters.template import unobserved
 from gammapy_nn.estimators import relative_difference
-from gammapy_nn.estimators.template import unobserved
 from gammapy_nn.simulation import MockCube, shape_cube, toy_cube
 from tests.seeds import generator, seed
 from tests.sky import AXIS, GEOM, TARGET, circle, total, wobble_events, wobble_runs

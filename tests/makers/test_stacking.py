@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gammapy_nn import NNBackgroundMaker
+from gammapy_nn.adapters.stacking import stacked
 from gammapy_nn.analysis import chains_measure
-from gammapy_nn.estimators.stacking import stacked
 from tests.sky import TARGET, blob, wobble_events
 
 TRUE = MapAxis.from_energy_bounds(0.1, 100, 18, unit="TeV", name="energy_true")

@@ -60,11 +60,11 @@ def command(
     if plot and not plot.lower().endswith((".png", ".pdf", ".svg")):
         raise click.UsageError("--plot must end in .png, .pdf or .svg.")
 
+    from ...adapters.input_files import read_counts, read_exclusion
+    from ...adapters.region_files import read_regions
     from ...estimators import EnsembleSeparationEstimator
     from ...estimators.flux import possible_model_images
-    from ...estimators.input_files import read_counts, read_exclusion
     from ...estimators.plots import overview_paths, save_overview
-    from ...estimators.region_files import read_regions
     from ...utils.files import check_outputs, existing_file, expand
 
     outputs = [expand(out)]

@@ -1,0 +1,1 @@
+"""gammapy's objects as arrays and back: geometry, masks, pointing, IRFs, stacking."""
