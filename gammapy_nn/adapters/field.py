@@ -1,18 +1,25 @@
 """One dataset as flat arrays, checked, and its conversion to the engine's cube."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.maps import Geom, Map, MapAxis
+from gammapy.modeling.models import FoVBackgroundModel
 
+from ..fields.checks import screened
 from ..fields.run import Cube
-from .sky import pixel_directions, plane_coordinates, unit_vectors
+from .sky import pixel_directions, pixel_size, plane_coordinates, unit_vectors
 from .template import repair_template, unobserved
 
-MAX_BINS, MAX_PIXELS, MAX_PLANES = 10**8, 5 * 10**6, 500
+MAX_BINS, MAX_PIXELS, MAX_ENERGIES = 10**8, 5 * 10**6, 500
 """Size limits. A fit holds about 150 bytes for each bin and 2 kB for each pixel."""
+
+
+FLAT_RADIUS = 30.0
+"""In degrees. A map that reaches further from its middle is searched as a sphere."""
 
 
 def check_geom(geom: Geom) -> None:
@@ -24,11 +31,11 @@ def check_geom(geom: Geom) -> None:
     if not geom.is_regular:
         raise ValueError("The map must have the same pixels at every energy.")
     n_bins = int(np.prod(geom.data_shape, dtype=float))
-    n_planes = geom.axes[0].nbin if geom.axes else 1
+    n_energies = geom.axes[0].nbin if geom.axes else 1
     for size, limit, what in (
         (n_bins, MAX_BINS, "bins"),
-        (n_bins // n_planes, MAX_PIXELS, "pixels"),
-        (n_planes, MAX_PLANES, "energy bins"),
+        (n_bins // n_energies, MAX_PIXELS, "pixels"),
+        (n_energies, MAX_ENERGIES, "energy bins"),
     ):
         if size > limit:
             raise ValueError(
@@ -46,9 +53,20 @@ def log_energies(axis: MapAxis | None) -> np.ndarray:
     return np.arange(axis.nbin, dtype=float)
 
 
+def on_sphere(reference: Geom, directions: np.ndarray) -> np.ndarray | None:
+    """``directions`` in units of the pixels of ``reference``, if that is too wide to be flat."""
+    if np.max(reference.width.to_value("deg")) < 2 * FLAT_RADIUS:
+        return None
+    return directions / np.radians(pixel_size(reference))
+
+
 @dataclass(eq=False)
 class Field:
-    """The on-sky ``pixels`` of a dataset. Arrays have the shape (planes, pixels)."""
+    """The on-sky ``pixels`` of a dataset. Arrays have the shape (energies, pixels).
+
+    ``known`` is the signal of frozen models. Bins that are ``excluded`` need a background, but
+    their counts must not be looked at.
+    """
 
     dataset: MapDataset
     geom: Geom
@@ -56,6 +74,8 @@ class Field:
     directions: np.ndarray
     counts: np.ndarray
     mask: np.ndarray
+    known: np.ndarray | None = None
+    excluded: np.ndarray | bool = False
 
     @classmethod
     def of(cls, dataset: MapDataset, all_pixels: bool = False) -> "Field":
@@ -64,17 +84,17 @@ class Field:
             raise ValueError(f"Dataset {dataset.name!r} has no counts. Run MapDatasetMaker first.")
         geom = dataset.counts.geom
         check_geom(geom)
-        n_planes = geom.axes[0].nbin if geom.axes else 1
+        n_energies = geom.axes[0].nbin if geom.axes else 1
         mask = np.ones(geom.data_shape, bool)
         for part in (dataset.mask_safe, dataset.mask_fit):
             if part is not None:
                 mask &= np.asarray(part.data, bool)
         directions = pixel_directions(geom)
         on_sky = np.isfinite(directions).all(1)
-        mask = mask.reshape(n_planes, -1) & on_sky
+        mask = mask.reshape(n_energies, -1) & on_sky
         pixels = np.flatnonzero(on_sky if all_pixels else mask.any(0))
         mask = mask[:, pixels]
-        counts = np.where(mask, dataset.counts.data.reshape(n_planes, -1)[:, pixels], 0).astype(
+        counts = np.where(mask, dataset.counts.data.reshape(n_energies, -1)[:, pixels], 0).astype(
             float
         )
         for wrong, what in ((~np.isfinite(counts), "non-finite"), (counts < 0, "negative")):
@@ -88,6 +108,24 @@ class Field:
     def axis(self) -> MapAxis | None:
         """The energy axis, if there is one."""
         return self.geom.axes[0] if self.geom.axes else None
+
+    @property
+    def fitted(self) -> np.ndarray:
+        """The bins whose counts are fitted."""
+        return self.mask & ~np.asarray(self.excluded)
+
+    def known_signal(self) -> np.ndarray | None:
+        """Expected counts of the dataset's models that have no free parameter."""
+        names = [
+            model.name
+            for model in self.dataset.models or []
+            if not isinstance(model, FoVBackgroundModel)
+            and not len(model.parameters.free_parameters)
+        ]
+        if not names:
+            return None
+        signal = self.flat(self.dataset.npred_signal(model_names=names))
+        return np.nan_to_num(signal).clip(min=0) * self.mask
 
     def flat(self, data: Map) -> np.ndarray:
         """A map on the same pixels, as (its planes, pixels)."""
@@ -119,7 +157,8 @@ class Field:
         """The dataset's background template, repaired. OFF counts are too noisy to be one."""
         if isinstance(self.dataset, MapDatasetOnOff) or self.dataset.background is None:
             return None
-        return repair_template(self.flat(self.dataset.background), self.counts, self.mask, xy)
+        template = self.flat(self.dataset.background)
+        return repair_template(template, self.counts * self.fitted, self.mask, self.fitted, xy)
 
     def exposure_shape(self, xy: np.ndarray) -> np.ndarray | None:
         """The exposure as one image for all planes: it shows where stacked runs end."""
@@ -129,7 +168,8 @@ class Field:
         planes = np.nan_to_num(self.flat(exposure), posinf=0, neginf=0)
         weights = np.exp(-0.5 * log_energies(exposure.geom.axes[0] if exposure.geom.axes else None))
         image = (weights @ planes)[None]
-        return repair_template(image, self.counts.sum(0)[None], self.mask.max(0)[None], xy)
+        counts = (self.counts * self.fitted).sum(0)[None]
+        return repair_template(image, counts, self.mask.max(0)[None], self.fitted.max(0)[None], xy)
 
     def cube(self, reference: Geom, kind: str, device: torch.device | str = "cpu") -> Cube:
         """The engine's cube, with the template that a background of this ``kind`` starts from."""
@@ -138,17 +178,24 @@ class Field:
         if kind == "template" and template is None:
             raise ValueError(
                 f"Dataset {self.dataset.name!r} has no usable background template. "
-                "Use background='smooth' to learn the background outright."
+                "Use background='smooth' to fit the background without one."
             )
         if kind == "smooth":
             template = self.exposure_shape(xy)
+        counts, sphere = self.counts * self.fitted, on_sphere(reference, self.directions)
         if template is None:
-            seen = np.flatnonzero(self.mask.any(0))
+            seen = np.flatnonzero(self.fitted.any(0))
             template = np.ones((1, len(xy)))
-            template[0, seen] -= (1 - 1e-6) * unobserved(self.counts.sum(0)[seen], xy[seen])
-        arrays = self.counts, self.mask, xy, log_energies(self.axis), template
-        tensors: list = [torch.as_tensor(a, dtype=torch.float64, device=device) for a in arrays]
-        return Cube(*tensors)
+            template[0, seen] -= (1 - 1e-6) * unobserved(counts.sum(0)[seen], xy[seen])
+        if sphere is not None and kind != "template":
+            template = template * self.solid_angles()
+
+        def tensor(values: np.ndarray | None) -> Any:
+            return values if values is None else torch.as_tensor(values, device=device).double()
+
+        cube = Cube(*map(tensor, (counts, self.fitted, xy, log_energies(self.axis), template)))
+        cube.known, cube.sphere = tensor(self.known), tensor(sphere)
+        return screened(cube, kind == "template")
 
     def has_template(self) -> bool:
         """Whether ``dataset.background`` has a positive value in a bin to fit."""

@@ -59,4 +59,5 @@ def as_fields(datasets: list[MapDataset]) -> list[Field]:
     for field in fields:
         if not field.counts.any():
             log.warning("Dataset %r is left out: it has no counts in its mask.", field.dataset.name)
+        field.known = field.known_signal()
     return [field for field in fields if field.counts.any()]

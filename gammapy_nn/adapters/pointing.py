@@ -8,7 +8,7 @@ import torch
 from gammapy.data import Observation, ObservationMetaData
 from gammapy.datasets import MapDataset
 
-from ..fields.acceptance import View
+from ..fields.background import View
 from .sky import angles, direction, offsets, tangent_axes, unit_vectors
 
 
@@ -44,9 +44,9 @@ class Pointing:
         altitude, roll = _horizon(observation, vector)
         efficiency = (meta.optional or {}).get("MUONEFF")
         known = [np.sin(altitude), efficiency if isinstance(efficiency, int | float) else np.nan]
-        zenith, optics = (float(np.log(value)) if value > 0.05 else np.nan for value in known)
+        zenith, irfs = (float(np.log(value)) if value > 0.05 else np.nan for value in known)
         name = meta.obs_info and meta.obs_info.telescope or ""
-        return cls(vector, name, roll, (zenith, optics, np.nan))
+        return cls(vector, name, roll, (zenith, irfs, np.nan))
 
     def view(self, directions: np.ndarray, device: torch.device | str = "cpu") -> View:
         """How the run sees these ``directions``."""
@@ -62,11 +62,8 @@ def run_column(dataset: MapDataset, name: str) -> np.ndarray:
 
 def _horizon(observation: Observation, vector: np.ndarray) -> tuple[float, float]:
     """Altitude and parallactic angle in radians, to a fraction of a degree."""
-    location = (
-        observation._location
-        if observation.meta is None
-        else observation.observatory_earth_location
-    )
+    # With neither a location of its own nor metadata, gammapy's property raises an AttributeError.
+    location = getattr(observation, "observatory_earth_location", None)
     mean = observation.meta and observation.meta.pointing and observation.meta.pointing.altaz_mean
     altitude = np.nan if mean is None else float(mean.alt.rad)
     if location is None or not np.isfinite(location.x):

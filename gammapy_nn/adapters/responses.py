@@ -1,5 +1,7 @@
 """A dataset's exposure, energy dispersion and point spread function, as the engine takes them."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from astropy.coordinates import SkyCoord
@@ -8,10 +10,11 @@ from gammapy.irf import EDispKernel, PSFKernel
 from gammapy.maps import Geom, MapAxis
 from gammapy.modeling.models import PowerLawSpectralModel
 
-from ..fields.folding import TYPICAL_INDEX, Box, Optics, Response
+from ..fields.folding import TYPICAL_INDEX, Box, IRFs, Response
 from .energy_bins import log_edges
 from .exclusion import Exclusion, excluded
 from .field import Field
+from .groups import Group, psf_by_energy
 from .sky import pixel_directions, pixel_size, plane_coordinates, sky_coord
 
 
@@ -64,57 +67,79 @@ def energy_band(fields: list[Field]) -> tuple[float, float]:
     return float(pairs.min()), float(pairs.max())
 
 
-def make_optics(
-    fields: list[Field], reference: Geom, exclusion: Exclusion | bool, device: torch.device
-) -> Optics:
-    """The response of ``fields`` to a sky on the pixels of ``reference``.
+def make_irfs(
+    groups: list[Group], reference: Geom, exclusion: Exclusion | bool, device: torch.device
+) -> IRFs:
+    """The response of ``groups`` to a sky on the pixels of ``reference``.
 
     With ``exclusion`` False, a source may be anywhere.
     """
-    directions = pixel_directions(reference)
+    directions, band = pixel_directions(reference), energy_band([g.total for g in groups])
     allowed = np.isfinite(directions).all(1)
     if exclusion is not False:
-        band = MapAxis.from_energy_edges(np.exp(energy_band(fields)), unit="TeV")
-        allowed[allowed] = excluded(exclusion, directions[allowed], band)
-    return Optics(
+        axis = MapAxis.from_energy_edges(np.exp(band), unit="TeV")
+        allowed[allowed] = excluded(exclusion, directions[allowed], axis)
+    return IRFs(
         torch.as_tensor(allowed.reshape(reference.data_shape[-2:]), device=device),
-        energy_band(fields),
-        lambda i, box: _response(fields[i], reference, box, device),
+        band,
+        cache(lambda i, box: _response(groups[i], reference, box, device)),
     )
 
 
-def _response(field: Field, reference: Geom, box: Box, device: torch.device) -> Response:
-    """As in gammapy, the dispersion and point spread are those at the middle of the box."""
-    dataset, (x, y, nx, ny) = field.dataset, box
+def _response(group: Group, reference: Geom, box: Box, device: torch.device) -> Response:
+    """As in gammapy, each run's dispersion and point spread are those at the middle of the box."""
+    total, (x, y, nx, ny) = group.total, box
     centre = SkyCoord.from_pixel(x + (nx - 1) / 2, y + (ny - 1) / 2, reference.wcs)
-    xy = plane_coordinates(reference, pixel_directions(field.geom))
-    xy = np.nan_to_num(xy, nan=-9).reshape(*field.geom.data_shape[-2:], 2)
-    rows, columns = np.nonzero(((xy > [x - 1, y - 1]) & (xy < [x + nx, y + ny])).all(-1))
+    xy = plane_coordinates(reference, pixel_directions(total.geom))
+    xy = np.nan_to_num(xy, nan=-9).reshape(*total.geom.data_shape[-2:], 2)
+    in_box = ((xy > [x - 1, y - 1]) & (xy < [x + nx, y + ny])).all(-1)
+    rows, columns = np.nonzero(in_box)
     top, left = (rows.min(), columns.min()) if len(rows) else (0, 0)
     grid = xy[top : rows.max(initial=0) + 1, left : columns.max(initial=0) + 1]
-    psf, by_plane = dataset.psf, getattr(dataset.psf, "energy_name", "") == "energy"
-    if not isinstance(psf, PSFKernel):
-        geom = field.geom if by_plane else dataset.exposure.geom
-        psf = psf.get_psf_kernel(geom=geom, position=centre, containment=PSF_CONTAINMENT)
-    kernels = np.nan_to_num(psf.psf_kernel_map.data)
-    if not kernels.any():
-        raise ValueError(f"The psf of {dataset.name!r} is empty at {centre.to_string()} deg.")
-    n_kernels = len(field.counts) if by_plane else dataset.exposure.geom.axes[0].nbin
-
-    def tensor(values: np.ndarray) -> torch.Tensor:
-        return torch.tensor(np.asarray(values, float), device=device)
-
-    places = np.stack(np.divmod(field.pixels, xy.shape[1]), 1) - [top, left]
-    return Response(
-        tensor(np.log(dataset.exposure.geom.axes[0].edges.to_value("TeV"))),
-        tensor(_dispersion(field, centre)),
-        tensor(_exposure(field)),
-        tensor(np.broadcast_to(kernels, (n_kernels, *kernels.shape[-2:]))),
-        by_plane,
-        tensor(grid),
-        _area(field, reference),
-        torch.as_tensor(places, device=device),
+    kernels = _mean_psf(group, centre, in_box.ravel()[total.pixels])
+    radius = kernels.shape[-1] // 2
+    places = np.stack(np.divmod(total.pixels, xy.shape[1]), 1) - [top, left] + radius
+    near = ((places >= 0) & (places < np.add(grid.shape[:2], 2 * radius))).all(1)
+    true_axis = group.members[0].dataset.exposure.geom.axes[0]
+    exposure = torch.zeros(true_axis.nbin, len(total.counts), near.sum(), dtype=torch.float64)
+    for field, own in zip(group.members, group.columns, strict=True):
+        kept = near[own]
+        seen = _dispersion(field, centre)[:, :, None] * _exposure(field)[:, None, kept]
+        seen *= field.mask[:, kept] * _area(field, total.geom)
+        exposure.index_add_(2, torch.as_tensor(near.cumsum()[own[kept]] - 1), torch.as_tensor(seen))
+    arrays = log_edges(true_axis), np.flatnonzero(near), exposure, kernels, grid, places[near]
+    edges, where, exposure, psf, positions, offsets = (
+        torch.as_tensor(array, device=device) for array in arrays
     )
+    by_energy, area = psf_by_energy(group.members[0].dataset), _area(total, reference)
+    return Response(edges, where, exposure, psf, by_energy, positions, area, offsets)
+
+
+def _mean_psf(group: Group, centre: SkyCoord, in_box: np.ndarray) -> np.ndarray:
+    """The runs' kernels, each weighted by its safe exposure ``in_box``."""
+    first = group.members[0].dataset
+    axis = (first.counts if psf_by_energy(first) else first.exposure).geom.axes[0]
+    geom, kernels, weights = group.total.geom.to_image().to_cube([axis]), [], []
+    for field, own in zip(group.members, group.columns, strict=True):
+        exposure = _exposure(field)[:, in_box[own]] @ field.mask[:, in_box[own]].T
+        if not exposure.any() and len(group.members) > 1:
+            continue
+        psf = field.dataset.psf
+        if not isinstance(psf, PSFKernel):
+            psf = psf.get_psf_kernel(geom=geom, position=centre, containment=PSF_CONTAINMENT)
+        kernel = np.nan_to_num(psf.psf_kernel_map.data).astype(float)
+        if kernel.any():
+            seen = exposure * _dispersion(field, centre)
+            kernels.append(np.broadcast_to(kernel, (axis.nbin, *kernel.shape[-2:])))
+            weights.append(seen.sum(0 if psf_by_energy(first) else 1) + 1e-100)
+    if not kernels:
+        raise ValueError(f"The psf of {first.name!r} is empty at {centre.to_string()} deg.")
+    side = max(kernel.shape[-1] for kernel in kernels)
+    mean = np.zeros((axis.nbin, side, side))
+    for kernel, weight in zip(kernels, weights / np.sum(weights, 0), strict=True):
+        inner = slice((side - kernel.shape[-1]) // 2, (side + kernel.shape[-1]) // 2)
+        mean[:, inner, inner] += weight[:, None, None] * kernel
+    return mean
 
 
 def _exposure(field: Field) -> np.ndarray:

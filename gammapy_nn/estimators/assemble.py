@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 
-from ..adapters.canvas import Canvas
+from ..adapters.common_geometry import CommonGeometry
 from ..adapters.field import Field
 from ..fields.summary import ALL, Separation
+from .joint import JointRuns
 from .result import Component, SeparationResult
 
 CURVE_POINTS = 200
@@ -15,54 +16,65 @@ CURVE_POINTS = 200
 
 
 def assemble(
-    separation: Separation, fields: list[Field], canvas: Canvas, meta: dict[str, Any]
+    separation: Separation, runs: JointRuns, common: CommonGeometry, meta: dict[str, Any]
 ) -> SeparationResult:
-    """Sum the runs of ``separation`` on the ``canvas``."""
+    """Sum the cubes of ``separation`` on the ``common`` geometry."""
     names = dict.fromkeys(key[0] for key in separation.estimates if key[2] == "spectrum")
-    runs = Table(
-        {"name": [f.dataset.name for f in fields], "counts": [f.counts.sum() for f in fields]}
-    )
+    components = {name: _component(separation, name, common) for name in names}
+    totals = [group.total for group in runs.groups]
+    if any(field.known is not None for field in totals):
+        components["known"] = _known(totals, common)
+    table = Table({"name": [field.dataset.name for field in runs.fields]})
+    table["counts"] = [field.counts.sum() for field in runs.fields]
     for name in ("source", "background"):
-        runs[name] = [
-            float(separation.estimates[name, r, "image"][0].sum()) for r in range(len(fields))
-        ]
+        table[name] = runs.totals(separation, name)
     return SeparationResult(
-        counts=canvas.map(canvas.add([field.counts for field in fields], "cube"), "cube"),
-        components={name: _component(separation, name, canvas) for name in names},
+        counts=common.map(common.add([field.counts for field in totals], "cube"), "cube"),
+        components=components,
+        status=separation.status,
         source_counts_interval=separation.interval,
         ts=separation.ts,
         p_value=separation.p_value,
         accepted=separation.accepted,
         one_component=separation.tests,
-        members=_members(separation, canvas),
-        runs=runs,
+        members=_members(separation, common),
+        runs=table,
         meta=meta,
     )
 
 
-def source_and_rest(separation: Separation, name: str, run: int) -> np.ndarray:
-    """Cubes of the component ``name``, of the other sources and of the background in a run."""
+def source_and_rest(separation: Separation, name: str, run: int, field: Field) -> np.ndarray:
+    """Cubes of the component ``name``, of all other signal and of the background in a run."""
     own, sources, background = (
         separation.estimates[key, run, "cube"][0].cpu().numpy()
         for key in (name, "source", "background")
     )
-    return np.stack([own, (sources - own).clip(min=0), background])
+    known = 0.0 if field.known is None else field.known
+    return np.stack([own, (sources - own).clip(min=0) + known, background])
 
 
-def _component(separation: Separation, name: str, canvas: Canvas) -> Component:
+def _component(separation: Separation, name: str, common: CommonGeometry) -> Component:
     # The runs see one sky, so a source's errors add up; their backgrounds are independent.
     power = 2 if name == "background" else 1
     pieces: list[Any] = []
     for view in ("cube", "image", "spectrum"):
-        pairs = [separation.estimates[name, r, view] for r in range(len(canvas.pixels))]
-        value = canvas.add([pair[0].cpu().numpy() for pair in pairs], view)
-        error = canvas.add([pair[1].cpu().numpy() ** power for pair in pairs], view) ** (1 / power)
-        pieces += [a if view == "spectrum" else canvas.map(a, view) for a in (value, error)]
+        pairs = [separation.estimates[name, r, view] for r in range(len(common.pixels))]
+        value = common.add([pair[0].cpu().numpy() for pair in pairs], view)
+        error = common.add([pair[1].cpu().numpy() ** power for pair in pairs], view) ** (1 / power)
+        pieces += [a if view == "spectrum" else common.map(a, view) for a in (value, error)]
     pieces += map(float, separation.estimates[name, ALL, "total"])
     return Component(*pieces)
 
 
-def _members(separation: Separation, canvas: Canvas) -> Table:
+def _known(fields: list[Field], common: CommonGeometry) -> Component:
+    cube = common.add([0 * f.counts if f.known is None else f.known for f in fields], "cube")
+    maps = common.map(cube, "cube"), common.map(cube.sum(0), "image")
+    pairs = [(value, 0 * value) for value in (cube.sum(1), float(cube.sum()))]
+    pieces: list[Any] = [item for m in maps for item in (m, m * 0)]
+    return Component(*pieces, *pairs[0], *pairs[1])
+
+
+def _members(separation: Separation, common: CommonGeometry) -> Table:
     members = separation.members
     best = min(member.loss for member in members)
     length = min(max(len(member.losses) for member in members), CURVE_POINTS)
@@ -77,12 +89,12 @@ def _members(separation: Separation, canvas: Canvas) -> Table:
             "loss_curve": np.array(curves)[:, kept] - best,
         }
     )
-    image_shape = canvas.geom.to_image().data_shape
+    image_shape = common.geom.to_image().data_shape
     for name in ("source", "background"):
         for view, shape in (("image", image_shape), ("spectrum", (-1,))):
-            runs = range(len(canvas.pixels))
+            runs = range(len(common.pixels))
             sums = [
-                canvas.add([m.values[name, r, view].cpu().numpy() for r in runs], view)
+                common.add([m.values[name, r, view].cpu().numpy() for r in runs], view)
                 for m in members
             ]
             table[f"{name}_{view}"] = np.array([total.reshape(shape) for total in sums], np.float32)

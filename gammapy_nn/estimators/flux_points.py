@@ -5,7 +5,7 @@ from astropy import units as u
 from astropy.table import Table
 from gammapy.maps import Map
 
-from ..adapters.canvas import Canvas
+from ..adapters.common_geometry import CommonGeometry
 from ..adapters.field import Field
 from ..adapters.responses import energy_band
 from ..fields.summary import ALL, Separation
@@ -35,10 +35,14 @@ def point_edges(fields: list[Field], wanted: u.Quantity | None) -> np.ndarray:
 
 
 def make_flux(
-    separation: Separation, name: str, fields: list[Field], canvas: Canvas, edges: np.ndarray
+    separation: Separation,
+    name: str,
+    fields: list[Field],
+    common: CommonGeometry,
+    edges: np.ndarray,
 ) -> Flux:
     """The flux of the component ``name``."""
-    geom, pieces = canvas.geom.to_image(), []
+    geom, pieces = common.geom.to_image(), []
     value, error = np.zeros((2, *geom.data_shape))
     for k in separation.pieces[name]:
         (x, y, nx, ny), nodes = separation.boxes[k]
@@ -69,7 +73,7 @@ def _points(separation: Separation, name: str, fields: list[Field], edges: np.nd
     """Scale the component to the counts between each pair of ``edges``."""
     bins, totals, information = [], np.zeros(len(edges) + 1), 0.0
     for r, field in enumerate(fields):
-        signal, others, background = source_and_rest(separation, name, r)
+        signal, others, background = source_and_rest(separation, name, r, field)
         rest = others + background
         group = np.searchsorted(edges, field.geom.axes[0].center.to_value("TeV"))
         np.add.at(totals, group, signal.sum(1))

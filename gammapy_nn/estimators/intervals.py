@@ -53,7 +53,7 @@ class EventIntervals:
         ]
 
     def split(self, fields: list[Field], cubes: list[np.ndarray]) -> Iterator[Interval]:
-        """``cubes`` has the (3, planes, pixels) expected counts of the one field."""
+        """``cubes`` has the (3, energies, pixels) expected counts of the one field."""
         field, cube, table = fields[0], cubes[0], self.events.table
         place = pixel_index(field.geom, unit_vectors(table["RA"], table["DEC"]))
         pixel = np.searchsorted(field.pixels, place).clip(max=len(field.pixels) - 1)
@@ -100,7 +100,7 @@ class DatasetIntervals:
         return [stacked(group, name) for name, group in self.groups.items()]
 
     def split(self, fields: list[Field], cubes: list[np.ndarray]) -> Iterator[Interval]:
-        """``cubes`` has the (3, planes, pixels) expected counts of each stacked field."""
+        """``cubes`` has the (3, energies, pixels) expected counts of each stacked field."""
         parts = []
         for stack, cube in zip(fields, cubes, strict=True):
             group = self.groups[stack.dataset.name]

@@ -1,25 +1,53 @@
-"""Datasets as the engine's runs: one sky, a background for each, an acceptance in common."""
-
-from dataclasses import dataclass
+"""Datasets as the engine's runs, and the search for their sky."""
 
 import numpy as np
 import torch
+from gammapy.maps import Geom
 
-from ..adapters.field import Field
+from ..adapters.exclusion import Exclusion, excluded
+from ..adapters.field import Field, log_energies, on_sphere
+from ..adapters.groups import Group, pointed_groups
 from ..adapters.pointing import Pointing
-from ..fields.acceptance import Acceptance, View, quantiles, shared_runs
-from ..fields.background import field_run
-from ..fields.linear import Term
+from ..adapters.responses import folded_response
+from ..adapters.sky import plane_coordinates
+from ..fields.acceptance import Acceptance
+from ..fields.background import lone_run, map_run
+from ..fields.joint import JointBackground, fit_jointly
+from ..fields.model import Model
 from ..fields.run import Cube, Run
+from ..fields.search import Detection, find_sources
+from ..fields.stack import PointedRun, Stack
+from ..fields.summary import Separation
+
+MAX_NODES = 6
+"""Of the acceptance in energy. A dataset's bins are wide, and begin above the threshold."""
 
 
-@dataclass
-class RunBuilder:
-    """Builds the runs of each member. ``kinds`` are "template", "smooth" or "flat"."""
+class JointRuns:
+    """The ``fields`` of one sky, with backgrounds of these ``kinds``, on the map ``reference``.
 
-    fields: list[Field]
-    cubes: list[Cube]
-    kinds: list[str]
+    Pointed runs of one instrument share an acceptance, and become one of the engine's ``cubes``.
+    Any other field is a cube of its own. Kinds are "template", "smooth" or "flat".
+    """
+
+    def __init__(
+        self, fields: list[Field], kinds: list[str], reference: Geom, device: torch.device
+    ) -> None:
+        pointed = pointed_groups(fields, kinds)
+        numbers = pointed or [[i] for i in range(len(fields))]
+        self.fields, self.kinds = fields, [kinds[own[0]] for own in numbers]
+        self.groups = [Group.of([fields[i] for i in own]) for own in numbers]
+        self._order = np.argsort(np.concatenate(numbers))
+        cubes = [f.cube(reference, kind, device) for f, kind in zip(fields, kinds, strict=True)]
+        responses = [folded_response(f, reference) for f in fields] if len(fields) > 1 else [None]
+        if all(response is not None for response in responses):
+            for cube, response in zip(cubes, responses, strict=True):
+                cube.response = cube.counts.new_tensor(response)
+        self.stacks = [
+            _stack(group, [cubes[i] for i in own], reference)
+            for group, own in zip(self.groups, pointed or [], strict=False)
+        ]
+        self.cubes = [stack.cube for stack in self.stacks] or cubes
 
     @property
     def free_shape(self) -> bool:
@@ -28,50 +56,61 @@ class RunBuilder:
         places = {tuple(pointing.direction.round(4)) for pointing in pointings if pointing}
         return set(self.kinds) == {"smooth"} and (len(places) < 2 or not all(pointings))
 
-    def __call__(
-        self, rng: np.random.Generator, stretch: float, like: list[Run] | None
-    ) -> list[Run]:
-        pointings = [p for field in self.fields if (p := Pointing.of_dataset(field.dataset))]
-        if len(pointings) == len(self.cubes) > 1 and "flat" not in self.kinds:
-            return self._pointed_runs(pointings) if like is None else _copies(like)
-        starts = like or len(self.cubes) * [None]
-        return [
-            field_run(start.cube if start else cube, kind, rng, stretch, start)
-            for cube, kind, start in zip(self.cubes, self.kinds, starts, strict=True)
-        ]
+    def confine(self, exclusion: Exclusion) -> None:
+        """Put the hat on the pixels where ``exclusion`` allows no source."""
+        for group, cube in zip(self.groups, self.cubes, strict=True):
+            allowed = excluded(exclusion, group.total.directions, group.total.axis)
+            cube.off = torch.as_tensor(~allowed, device=cube.xy.device)
 
-    def _pointed_runs(self, pointings: list[Pointing]) -> list[Run]:
-        """Runs of one instrument share an acceptance, which moves with the pointing."""
-        cubes, device = self.cubes, self.cubes[0].xy.device
-        views = [p.view(f.directions, device) for p, f in zip(pointings, self.fields, strict=True)]
-        learn = [kind != "template" for kind in self.kinds]
-        names = [(p.instrument, free) for p, free in zip(pointings, learn, strict=True)]
-        acceptances = {}
-        for name in dict.fromkeys(names):
-            own = [i for i, other in enumerate(names) if other == name]
-            acceptances[name] = Acceptance.start(
-                [(cubes[i].log_energy, cubes[i].counts.sum(1)) for i in own],
-                torch.stack([views[i].conditions for i in own]),
-                max(field_radius(cubes[i], views[i]) for i in own),
-                name[1],
-                n_nodes=min(max(len(cubes[i].counts) for i in own) + 1, 6),
-            )
-        return shared_runs(cubes, views, [acceptances[name] for name in names], learn)
+    def search(self, off_fraction: float) -> Detection:
+        """Fit the backgrounds, and find the sources."""
+        if not self.stacks:
+            runs = map(_lone, self.fields, self.cubes, self.kinds)
+            return find_sources(Model(list(runs), [], off_fraction))
+        pairs = zip(self.stacks, self.kinds, strict=True)
+        sky = [(JointBackground([s], _acceptance(s, kind)), s) for s, kind in pairs]
+        return fit_jointly([sky], off_fraction)[0]
+
+    def totals(self, separation: Separation, name: str) -> np.ndarray:
+        """The counts of the "source" or the "background" in each field."""
+        cubes = [separation.estimates[name, r, "cube"][0] for r in range(len(self.cubes))]
+        if not self.stacks:
+            return np.array([float(cube.sum()) for cube in cubes])
+        pairs = zip(self.stacks, cubes, strict=True)
+        return np.concatenate([s.totals_by_run(c, name == "source") for s, c in pairs])[self._order]
 
 
-def field_radius(cube: Cube, view: View) -> float:
-    """The offset in degrees that holds nearly all of a cube's counts."""
-    return max(float(quantiles(view.fov.norm(dim=1), cube.counts.sum(0), [0.98])), 1e-3)
+def _lone(field: Field, cube: Cube, kind: str) -> Run:
+    pointing = Pointing.of_dataset(field.dataset)
+    if pointing is None or kind != "template":
+        return map_run(cube, kind)
+    return lone_run(cube, pointing.view(field.directions, cube.xy.device), free=False)
 
 
-def _copies(runs: list[Run]) -> list[Run]:
-    """The same networks with independent weights, shared and tied as before."""
-    weights = {term.weights: term.weights.copy() for run in runs for term in run.own + run.shared}
-    priors = {old.prior: new.prior for old, new in weights.items()}
-    for old, new in weights.items():
-        new.prior = priors[old.prior]
+def _stack(group: Group, cubes: list[Cube], reference: Geom) -> Stack:
+    total, like, runs = group.total, cubes[0].xy, []
+    log_energy = like.new_tensor(log_energies(total.axis))
+    for field, cube, columns in zip(group.members, cubes, group.columns, strict=True):
+        pointing = Pointing.of_dataset(field.dataset)
+        assert pointing is not None
+        view = pointing.view(field.directions, like.device)
+        # A dataset does not say where its threshold is: take the peak of the counts.
+        view.conditions[2] = log_energy[total.counts.sum(1).argmax()]
+        indices = (
+            torch.as_tensor(i, device=like.device) for i in (range(len(log_energy)), columns)
+        )
+        runs.append(PointedRun(cube, view, *indices))
+    stack = Stack(runs, like.new_tensor(plane_coordinates(reference, total.directions)), log_energy)
+    if (sphere := on_sphere(reference, total.directions)) is not None:
+        stack.cube.sphere = like.new_tensor(sphere)
+    return stack
 
-    def copy(terms: list[Term]) -> list[Term]:
-        return [Term(weights[term.weights], term.planes, term.pixels) for term in terms]
 
-    return [Run(run.cube, run.base, copy(run.own), copy(run.shared)) for run in runs]
+def _acceptance(stack: Stack, kind: str) -> Acceptance:
+    return Acceptance.start(
+        [run.cube for run in stack.runs],
+        torch.stack([run.view.conditions for run in stack.runs]),
+        max(run.view.radius(run.cube) for run in stack.runs),
+        kind != "template",
+        min(stack.shape[0] + 1, MAX_NODES),
+    )

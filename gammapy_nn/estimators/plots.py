@@ -27,7 +27,11 @@ def peek(result: SeparationResult, truth: Map | None) -> Figure:
         (("Data", counts), ("Source", source), ("Background", background))
     ):
         _show(figure, grid[0, i], image, title, "Counts per pixel", vmin=0)
-    residual, expected = _flat(counts), _flat(source + background).data
+    known = result.components.get("known")
+    residual, expected = (
+        _flat(counts),
+        _flat(source + background + (known.image if known else 0)).data,
+    )
     width = max(1.0, min(expected.shape) / 50)
     variance = gaussian_filter(expected, width / np.sqrt(2), mode="constant") / (
         4 * np.pi * width**2

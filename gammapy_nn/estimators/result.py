@@ -20,6 +20,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+LEAST_P_VALUE = 1e-3
+
+
+def format_p_value(p_value: float) -> str:
+    """A p-value as text. It is calibrated near 0.01, so far below that it is only a bound."""
+    return f"< {LEAST_P_VALUE:g}" if p_value < LEAST_P_VALUE else f"{p_value:.2g}"
+
+
 def relative_difference(estimate: Map | np.ndarray, truth: Map | np.ndarray) -> float:
     """Summed absolute difference of two maps or arrays, over the summed absolute ``truth``."""
     one, two = (np.asarray(x.data if isinstance(x, Map) else x, float) for x in (estimate, truth))
@@ -81,7 +89,8 @@ class SeparationResult:
     counts : `~gammapy.maps.Map`
         The counts that were fitted.
     components : dict of `Component`
-        "source", "background" and, if there are several sources, "source 0" and so on.
+        "source", "background" and, if there are several sources, "source 0" and so on. "known"
+        is the signal of the datasets' frozen models, if they have any.
     source_counts_interval : (float, float)
         95% interval on `source_counts`. It spans what the data cannot decide. With no source
         accepted, it ends at the limit for the widest emission that could have been missed.
@@ -89,7 +98,7 @@ class SeparationResult:
         Twice the log-likelihood gain over background alone. It is not chi-square distributed.
     p_value : float
         Chance of so strong a source in an empty field, allowing for the search over position,
-        shape and spectrum. It is calibrated near 0.01, and errs on the high side above 0.05.
+        shape and spectrum. It is calibrated near 0.01: quote anything below 0.001 as a bound.
     accepted : bool
         Whether ``p_value < 0.01``. If not, the default recipe's source is zero.
     one_component : dict
@@ -103,6 +112,9 @@ class SeparationResult:
         ``name``, ``counts``, ``source`` and ``background`` of each dataset.
     meta : dict
         The settings and the package version.
+    status : str
+        "ok" if the fit passed the checks of its residuals and of its background; else "suspect: "
+        and the cause. A result from a file of format version 1 is "not checked".
     """
 
     counts: Map
@@ -115,6 +127,7 @@ class SeparationResult:
     members: Table
     runs: Table
     meta: dict[str, Any] = field(default_factory=dict)
+    status: str = "not checked"
 
     @property
     def source(self) -> Map:
@@ -208,8 +221,9 @@ class SeparationResult:
             "95% interval": f"{low:.1f} to {high:.1f}",
             "background counts": f"{background.counts:.1f} +/- {background.counts_err:.1f}",
             "ts": f"{self.ts:.1f}",
-            "p value": f"{self.p_value:.2g}",
+            "p value": format_p_value(self.p_value),
             "accepted": self.accepted,
+            "status": self.status,
             "members": f"{len(self.members)} ({self.members['converged'].sum()} converged)",
         }
         for i, part in enumerate(self.sources if len(self.sources) > 1 else []):
@@ -222,7 +236,7 @@ class SeparationResult:
                 f"{low:.3g} to {high:.3g} TeV"
             )
         if curve := self.light_curve:
-            rows["variable"] = f"{curve.variable} (p value {curve.p_value:.2g})"
+            rows["variable"] = f"{curve.variable} (p value {format_p_value(curve.p_value)})"
         lines = [f"  {name:<18}: {value}" for name, value in rows.items()]
         return "\n".join(["SeparationResult", 16 * "-", "", *lines, ""])
 

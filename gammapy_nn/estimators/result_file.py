@@ -12,11 +12,11 @@ from .flux import FLUX_UNIT, Flux, Piece
 from .light_curve import LightCurve
 from .result import Component, SeparationResult
 
-KIND, VERSION = "separation result", 1
+KIND, VERSION = "separation result", 2
 MAPS = {"cube": "", "cube_err": "_ERR", "image": "_IMAGE", "image_err": "_IMAGE_ERR"}
 """Each map of a component, and what follows the component's name in its HDU."""
 
-SCALARS = ("ts", "p_value", "accepted", "one_component", "meta")
+SCALARS = ("ts", "p_value", "accepted", "one_component", "meta", "status")
 
 
 def write_result(result: SeparationResult, path: PathLike, overwrite: bool) -> None:
@@ -89,7 +89,7 @@ def read_result(path: PathLike) -> SeparationResult:
             source_counts_interval=tuple(meta["interval"]),
             members=members,
             runs=runs,
-            **{name: meta[name] for name in SCALARS},
+            **{name: meta[name] for name in SCALARS if name in meta},
         )
 
 

@@ -15,16 +15,15 @@ from gammapy.utils.pbar import progress_bar
 from regions import SkyRegion
 
 from .. import __version__
-from ..adapters.canvas import Canvas
-from ..adapters.exclusion import Exclusion, excluded, inside
+from ..adapters.common_geometry import CommonGeometry
+from ..adapters.exclusion import Exclusion, inside
 from ..adapters.field import Field
 from ..adapters.inputs import Input, as_datasets, as_fields
-from ..adapters.responses import check_irfs, folded_response, make_optics
+from ..adapters.responses import check_irfs, make_irfs
 from ..adapters.sky import plane_coordinates
 from ..adapters.stacking import stacked
-from ..fields.ensemble import separate
+from ..fields.ensemble import Ensemble
 from ..fields.paper import separate_as_published
-from ..fields.run import Cube
 from ..fields.summary import Separation
 from ..utils.device import resolve_device
 from ..utils.seeds import RandomState
@@ -32,7 +31,7 @@ from ..utils.threads import torch_threads_for
 from .assemble import assemble, source_and_rest
 from .flux_points import make_flux, point_edges
 from .intervals import DatasetIntervals, EventIntervals
-from .joint import RunBuilder
+from .joint import JointRuns
 from .light_curve import fit_light_curve
 from .result import SeparationResult
 from .settings import as_quantity, check_settings
@@ -138,28 +137,33 @@ class EnsembleSeparationEstimator(Estimator):
             On the input's geometry or, for datasets that differ in it, on one that covers them.
         """  # noqa: E501
         check_settings(self)
-        inputs = as_datasets(datasets, geom)
+        inputs = given = as_datasets(datasets, geom)
         intervals = self._intervals(datasets, inputs)
         if isinstance(intervals, DatasetIntervals):
             inputs = intervals.stacked()
         if self.recipe == "paper" and len(inputs) > 1:
             inputs = [stacked(inputs, "stacked")]
         fields = as_fields(inputs)
+        if len(given) > len(inputs):
+            _sum_known_signal(fields, given)
         if self.flux:
             check_irfs(fields)
             edges = point_edges(fields, as_quantity(self.energy_edges))
-        canvas = Canvas(fields)
+        common = CommonGeometry(fields)
         kinds = [self._background_kind(field) for field in fields]
         mode = torch.no_grad() if self.recipe == "paper" else torch.inference_mode()
         with torch_threads_for(max(field.counts.size for field in fields)), mode:
-            cubes = self._make_cubes(fields, kinds, canvas.geom)
-            separation = self._separate(fields, cubes, kinds, canvas.geom)
-        result = assemble(separation, fields, canvas, self._provenance(kinds))
+            runs = JointRuns(fields, kinds, common.geom, resolve_device(self.device))
+            self._put_hat(runs)
+            separation = self._separate(runs, common.geom)
+            fields = [group.total for group in runs.groups]
+            common = CommonGeometry(fields, common.geom)
+            result = assemble(separation, runs, common, self._provenance(kinds))
         for name, part in result.components.items():
             if name in separation.pieces:
-                part.flux = make_flux(separation, name, fields, canvas, edges)
-            if intervals and name != "background" and part.counts > 0:
-                expected = [source_and_rest(separation, name, r) for r in range(len(fields))]
+                part.flux = make_flux(separation, name, fields, common, edges)
+            if intervals and name.startswith("source") and part.counts > 0:
+                expected = [source_and_rest(separation, name, r, f) for r, f in enumerate(fields)]
                 part.light_curve = fit_light_curve(intervals.split(fields, expected), part.flux)
         return result
 
@@ -180,28 +184,16 @@ class EnsembleSeparationEstimator(Estimator):
             return self.background
         return "template" if self.recipe == "default" and field.has_template() else "smooth"
 
-    def _make_cubes(self, fields: list[Field], kinds: list[str], reference: Geom) -> list[Cube]:
-        device = resolve_device(self.device)
-        cubes = [
-            field.cube(reference, kind, device) for field, kind in zip(fields, kinds, strict=True)
-        ]
-        responses = (
-            [folded_response(field, reference) for field in fields] if len(fields) > 1 else [None]
-        )
-        if all(response is not None for response in responses):
-            for cube, response in zip(cubes, responses, strict=True):
-                cube.response = cube.counts.new_tensor(response)
-        if self.exclusion_mask is None and self.recipe == "default":
-            return cubes
-        for field, cube in zip(fields, cubes, strict=True):
-            if self.exclusion_mask is None:
-                low, high = cube.xy.amin(0), cube.xy.amax(0)
-                cube.off = (cube.xy - (low + high) / 2).norm(dim=1) > (high - low + 1).min() / 3
-            else:
-                cube.off = torch.as_tensor(
-                    ~excluded(self.exclusion_mask, field.directions, field.axis), device=device
-                )
-        hats = torch.cat([cube.off for cube in cubes if cube.off is not None])
+    def _put_hat(self, runs: JointRuns) -> None:
+        if self.exclusion_mask is not None:
+            runs.confine(self.exclusion_mask)
+        elif self.recipe == "paper":
+            cube = runs.cubes[0]
+            low, high = cube.xy.amin(0), cube.xy.amax(0)
+            cube.off = (cube.xy - (low + high) / 2).norm(dim=1) > (high - low + 1).min() / 3
+        else:
+            return
+        hats = torch.cat([cube.off for cube in runs.cubes if cube.off is not None])
         if hats.all() and not self.off_fraction:
             raise ValueError(
                 "exclusion_mask leaves no room for a source. It must be False where a source may "
@@ -211,35 +203,31 @@ class EnsembleSeparationEstimator(Estimator):
             raise ValueError(
                 "off_fraction needs pixels where exclusion_mask is True, and there are none."
             )
-        return cubes
 
-    def _separate(
-        self, fields: list[Field], cubes: list[Cube], kinds: list[str], reference: Geom
-    ) -> Separation:
-        common = (
-            self.n_members,
-            self.random_state,
-            float(self.off_fraction),
-            self.background_threshold,
-        )
+    def _separate(self, runs: JointRuns, reference: Geom) -> Separation:
         progress = partial(progress_bar, desc="Separation")
+        like, fraction = runs.cubes[0].xy, float(self.off_fraction)
         if self.recipe == "paper":
+            options = fraction, self.background_threshold, runs.kinds[0] == "flat", self.n_steps
             return separate_as_published(
-                cubes[0], *common, kinds[0] == "flat", self.n_steps, progress
+                runs.cubes[0], self.n_members, self.random_state, *options, progress
             )
-        anchors = None
+        anchors, irfs = None, None
         if self.anchors:
-            anchors = cubes[0].xy.new_tensor([_anchor(a, fields, reference) for a in self.anchors])
-        n_sources = self.n_sources if anchors is None else len(anchors)
-        builder = RunBuilder(fields, cubes, kinds)
-        optics = None
+            anchors = like.new_tensor([_anchor(a, runs.fields, reference) for a in self.anchors])
         if self.flux:
-            hard_hat = self.exclusion_mask is not None and not self.off_fraction
-            optics = make_optics(
-                fields, reference, hard_hat and self.exclusion_mask, cubes[0].xy.device
-            )
-        return separate(
-            builder, *common, n_sources, anchors, self.n_steps, progress, optics, builder.free_shape
+            hard_hat = self.exclusion_mask is not None and not fraction
+            irfs = make_irfs(runs.groups, reference, hard_hat and self.exclusion_mask, like.device)
+        ensemble = Ensemble(
+            self.n_members, self.random_state, self.background_threshold, self.n_steps, progress
+        )
+        return ensemble.separate(
+            runs.search(fraction),
+            [kind == "template" for kind in runs.kinds],
+            runs.free_shape,
+            self.n_sources if anchors is None else len(anchors),
+            anchors,
+            irfs,
         )
 
     def _provenance(self, kinds: list[str]) -> dict:
@@ -255,6 +243,17 @@ class EnsembleSeparationEstimator(Estimator):
             "n_steps": self.n_steps and int(self.n_steps),
             "random_state": int(seed) if isinstance(seed, Integral) else None,
         }
+
+
+def _sum_known_signal(stacks: list[Field], datasets: list[MapDataset]) -> None:
+    """A stack has no models, so it gets the known signal of the datasets on its geometry."""
+    for stack in stacks:
+        stack.known = None
+        for dataset in (d for d in datasets if d.models and d.counts.geom == stack.geom):
+            field = Field.of(dataset)
+            if (known := field.known_signal()) is not None:
+                summed = 0.0 if stack.known is None else stack.known
+                stack.known = summed + stack.flat(field.to_map(known))
 
 
 def _anchor(region: SkyRegion, fields: list[Field], reference: Geom) -> list[float]:

@@ -1,136 +1,193 @@
-"""The background network of a cube about which nothing else is known."""
+"""The background of one run: its template, times a spectrum and a smooth correction.
+
+With a pointing, the correction is a function of the position in the camera. A stack or a bare map
+has none, and its correction is a function of the position on the map.
+"""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .features import cover, energy_trends, smooth_layer, spectrum_layer, standardise
+from . import priors
+from .bases import (
+    OCTAVES,
+    camera_basis,
+    energy_trends,
+    quantiles,
+    spectrum_basis,
+    standardise,
+    surface,
+    visible_bands,
+    wave_numbers,
+    waves,
+)
 from .likelihood import TINY
-from .linear import Term
-from .run import Cube, Run
-from .weights import Prior, Weights
+from .linear import DesignBlock
+from .parameters import Parameters, Prior
+from .priors import Width
+from .run import Cube, Run, field_radius
 
-COARSE, FINE = 0.9, 0.33
-"""Correlation lengths of the two hidden layers, in units of the field's radius."""
+RUN_KIND = (0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 4, 4)
+"""Of each function in `camera_basis`, its place in `priors.RUN_SHAPE`."""
 
-FREE_SPECTRUM, CORRECTION = (3.0, 1.5, (0.3, 0.003, 1.0)), (0.15, 0.05, (0.04, 0.04, 3.0))
-"""Priors of a background's `spectrum_layer`: without a template, and with one."""
+MAIN = [0, 1, 11, 12]
+"""The two curvatures and the two gradients among those functions."""
+
+MIN_RADIUS = 1.5
+"""Of a field of view, in degrees. A small map must not make the correction finer."""
+
+CAMERA_BOX = 1.4
+"""Half of the side of the box that holds the camera's fine structure, in field radii."""
 
 
-def spectral_start(cube: Cube, learn: bool) -> tuple[Tensor, Term, Tensor]:
-    """The base cube, the spectral layer started from the data, and standardised energy.
+@dataclass
+class View:
+    """How a run sees its pixels.
 
-    With ``learn``, the template gives only the shape in each plane, and not the spectrum.
+    ``fov`` is each pixel's offset from the pointing in degrees, with y towards the zenith if that
+    is known. ``conditions`` are the logarithms of cos(zenith), of the optical efficiency and of the
+    events' median energy, NaN where unknown. ``gamma_shape`` is the acceptance of gamma rays in each
+    bin, up to a factor for each energy, if IRFs tell it.
     """
-    counts = cube.counts.sum(1)
+
+    fov: Tensor
+    conditions: Tensor
+    gamma_shape: Tensor | None = None
+
+    def radius(self, cube: Cube) -> float:
+        """The offset in degrees that holds nearly all of the background in ``cube``."""
+        counts = cube.without(cube.bright).counts.sum(0)
+        return max(float(quantiles(self.fov.norm(dim=1), counts, [0.98])), MIN_RADIUS)
+
+
+def spectrum_only(cube: Cube, free: bool) -> tuple[Run, Tensor]:
+    """A run that has only a spectrum, started from its counts; and its standardised energies.
+
+    If the spectrum is ``free``, the template gives only the shape in each energy bin.
+    """
+    usual = cube.without(cube.bright)
+    counts = usual.counts.sum(1)
     t = standardise(cube.log_energy, counts)
-    if not learn:  # a correction does not grow beyond the energies that are fitted
+    if not free:  # a correction does not grow beyond the energies that are fitted
         t = t.clamp(*t[cube.mask.any(1)].aminmax())
     base = torch.ones_like(cube.counts[:, :1]) if cube.template is None else cube.template
-    if learn:
+    if free:
         base = base / (base.amax(1, keepdim=True) + TINY)
-    expected = (base * cube.mask).sum(1)
+    expected = (base * usual.mask).sum(1)
     scale = counts.sum() / expected.sum()
-    features, weights = spectrum_layer(t, *(FREE_SPECTRUM if learn else CORRECTION))
-    peak = int(counts.argmax())
-    if not learn and (cube.mask.any(1) & (counts < counts[peak] / 2))[:peak].any():
+    basis, parameters = spectrum_basis(
+        t, priors.FREE_SPECTRUM if free else priors.CORRECTED_SPECTRUM
+    )
+    widths, peak = parameters.prior.width[-len(t) :], int(counts.argmax())
+    if not free and (cube.mask.any(1) & (counts < counts[peak] / 2))[:peak].any():
         # The threshold is among the fitted energies. Nothing predicts the counts near it.
-        doubt = 0.04 + (-(cube.log_energy - cube.log_energy[peak]).clamp(min=0) / 0.3).exp()
-        weights.prior.width[-len(t) :] = weights.prior.typical[-len(t) :] = doubt
-    # A weighted linear fit to the logarithm of the counts in each plane.
+        above = (cube.log_energy - cube.log_energy[peak]).clamp(min=0)
+        widths += (-above / priors.THRESHOLD_SCALE).exp()
+        parameters.prior.typical[-len(t) :] = widths
+    # A weighted linear fit to the logarithm of the counts, with 0.3 added to empty bins.
     trust = (counts + 0.3) * (expected > 0)
-    prior_counts = 0.3 * (1 if learn else (scale * expected).clamp(max=1)) + TINY
-    target = (
-        (counts + prior_counts) / (scale * expected + (0 if learn else prior_counts) + TINY)
-    ).log()
+    added = 0.3 * (1 if free else (scale * expected).clamp(max=1)) + TINY
+    target = ((counts + added) / (scale * expected + (0 if free else added) + TINY)).log()
     for _ in range(4):
-        normal = features.T @ (trust[:, None] * features) + torch.diag(weights.width**-2)
-        weights.value = torch.linalg.solve(normal, features.T @ (trust * target))
-        fitted = scale * expected * (features @ weights.value).exp()
-        # Planes that no smooth spectrum reaches, as below a threshold, get a free value at once.
+        normal = basis.T @ (trust[:, None] * basis) + torch.diag(parameters.width**-2)
+        parameters.value = torch.linalg.solve(normal, basis.T @ (trust * target))
+        fitted = scale * expected * (basis @ parameters.value).exp()
+        # Bins that no smooth spectrum reaches, as below a threshold, get a free value at once.
         missed = (counts - fitted).abs() > 4 * (fitted + 1).sqrt()
         if not missed.any():
             break
-        weights.prior.width[-len(t) :][missed] = target[missed].abs().clamp(min=1)
+        widths[missed] = target[missed].abs().clamp(min=1)
         trust[missed] = trust[missed].clamp(min=10)
-    return base * scale, Term(weights, features, cube.xy.new_ones(len(cube.xy), 1)), t
+    spectrum = DesignBlock(parameters, basis, cube.xy.new_ones(len(cube.xy), 1))
+    return Run(cube, base * scale, [spectrum]), t
 
 
-def field_run(
-    cube: Cube, kind: str, rng: np.random.Generator, stretch: float = 1.0, like: Run | None = None
-) -> Run:
-    """A run whose background is "flat", "smooth", or a "template" with a smooth correction.
+def run_scatter(like: Tensor, size: float = 1.0, curvature: float = 1.0) -> Prior:
+    """Prior of one run's correction in the camera, by energy trend and kind of function.
 
-    A polynomial surface and a coarse hidden layer change with energy; a fine layer does not, and
-    stays shut unless the data demand it. ``stretch`` scales both layers' correlation lengths, and
-    ``like`` is a fitted run of the same cube and kind to start from.
+    At ``size`` one it suits an instrument's template; ``curvature`` loosens the radial fall.
     """
-    if like is None:
-        base, spectrum, t = spectral_start(cube, learn=kind != "template")
-    else:
-        base, spectrum = like.base, replace(like.own[0], weights=like.own[0].weights.copy())
-        t = spectrum.planes[:, 1]  # the feature of the slope
-    run = Run(cube, base, [spectrum])
-    if kind != "flat":
-        seen = cube.whole.xy[cube.whole.mask.any(0)]
-        radius = max(math.sqrt(float(2 * seen.var(0, correction=0).sum())), 2.0)
-        xy, seen = (cube.xy - seen.mean(0)) / radius, (seen - seen.mean(0)) / radius
-        xy = xy.clamp(*seen.aminmax(dim=0))
-        surface, seen = _surface(xy, seen), xy[cube.mask.any(0)]
-        coarse = smooth_layer(xy, cover(seen, 0.3, rng), COARSE * stretch, 15)
-        fine = smooth_layer(xy, cover(seen, 0.25, rng), FINE * stretch, 40)
-        trends = energy_trends(t, 4)
-        # Starting and typical widths of the surface and of the coarse layer.
-        sizes = [(0.1 if kind == "template" else 0.5, 0.02), (0.005, 0.005)]
-        by_trend = (1, 1, 0.5, 0.3)
-        groups = [(start * w, usual * w, 1.0) for start, usual in sizes for w in by_trend]
-        prior = Prior.of(groups, t)
-        wide = 1.5 if kind == "template" else 15.0
-        prior.loose = t.new_tensor([size * w for size in (wide, 0.1) for w in by_trend])
-        layer = torch.tensor(surface.shape[1] * [0] + coarse.shape[1] * [1])
-        weights = Weights.zeros(prior, torch.arange(trends.shape[1])[:, None] + 4 * layer)
-        ripple = Weights.zeros(Prior.of([(0.002, 0.002, 1.0)], t), fine.shape[1] * [0])
-        ripple.prior.loose = t.new_tensor([0.03])
-        run.own += [
-            Term(weights, trends, torch.cat([surface, coarse], 1)),
-            Term(ripple, trends[:, :1], fine),
-        ]
-    if like is not None:
-        _start_from(run, like)
+    factors = {"curvature": curvature, "radial": math.sqrt(curvature)}
+    shape = [size * width * factors.get(kind, 1) for kind, width in priors.RUN_SHAPE.items()]
+    groups = [Width(w, w, priors.RUN_STRENGTH).times(e) for e in priors.RUN_BY_TREND for w in shape]
+    return Prior.of(groups, like).capped()
+
+
+def camera_run(cube: Cube, view: View, radius: float, scatter: Prior, free: bool = False) -> Run:
+    """A run with its own spectrum and its own smooth correction about the pointing.
+
+    Up to the peak of the counts, the trigger shapes the field and nothing is smooth in energy. So
+    each of those bins has a curvature and gradients of its own, which vanish if not needed.
+    """
+    run, t = spectrum_only(cube, free)
+    trends, smooth = energy_trends(t, len(priors.RUN_BY_TREND)), camera_basis(view.fov, radius)
+    group = len(priors.RUN_SHAPE) * torch.arange(trends.shape[1])[:, None] + torch.tensor(RUN_KIND)
+    run.own.append(DesignBlock(Parameters.zeros(scatter, group), trends, smooth))
+    counts = cube.without(cube.bright).counts.sum(1)
+    low = counts[: int(counts.argmax()) + 1].nonzero()[:, 0]
+    prior = Prior.of(len(low) * [priors.RUN_AT_THRESHOLD], t)
+    parameters = Parameters.zeros(prior, torch.arange(len(low)).repeat_interleave(len(MAIN)))
+    run.own.append(DesignBlock(parameters, torch.diag(t * 0 + 1)[:, low], smooth[:, MAIN]))
     return run
 
 
-def _surface(xy: Tensor, seen: Tensor) -> Tensor:
-    """A quadratic, then the terms that an acceptance about a point near the middle adds to it."""
+def lone_run(cube: Cube, view: View, free: bool) -> Run:
+    """A run that shares nothing, and so has the camera's fine structure as its own.
 
-    def powers(points: Tensor) -> Tensor:
-        (x, y), r = points.T, points.norm(dim=1).clamp(max=1.6)
-        quadratic = [r**0, x, y, r**2, x**2 - y**2, 2 * x * y]
-        return torch.stack([*quadratic, r**4, r**3, r**6, x * r**2, y * r**2, x * r, y * r], 1)
-
-    sample = powers(seen[:: max(1, len(seen) // 5000)])
-    moments = sample.T @ sample / len(sample) + 1e-9 * torch.diag(sample[0] * 0 + 1)
-    sizes = xy.new_tensor([30, 30, 40, 20, 20, 4, 1.2, 0.4, 1.5, 1.5, 0.4, 0.4])
-    # Each term is made orthogonal to those before it, and scaled to its r.m.s. size in percent.
-    upper = torch.linalg.cholesky(moments, upper=True)
-    return (
-        torch.linalg.solve_triangular(upper, powers(xy), upper=True, left=False)[:, 1:]
-        * sizes
-        / 100
-    )
+    It is ``free`` if it has no template.
+    """
+    scatter = run_scatter(cube.xy, priors.RUN_ALONE, priors.RUN_WITHOUT_TEMPLATE if free else 1.0)
+    radius = view.radius(cube)
+    run = camera_run(cube, view, radius, scatter, free)
+    if n_bands := visible_bands(_background_counts(cube), priors.FINE_PLAUSIBLE["template"]):
+        numbers = wave_numbers(OCTAVES[:n_bands])
+        fine = waves(view.fov / (CAMERA_BOX * radius), numbers)
+        ones = run.own[1].spectral[:, :1]
+        run.own.append(DesignBlock(fine_structure(numbers[2].tolist(), ones), ones, fine))
+    return run
 
 
-def _start_from(run: Run, fitted: Run) -> None:
-    """Set the weights so that ``run`` has about the background and stiffness of ``fitted``."""
-    for new, old in zip(run.own[1:], fitted.own[1:], strict=True):
-        new.weights.prior = old.weights.prior.copy()
-        rows = slice(None, None, max(1, len(new.pixels) // 2000))
-        target = old.pixels[rows] @ old.weights.value.view(old.planes.shape[1], -1).T
-        features = new.pixels[rows]
-        widths = new.weights.width.view(new.planes.shape[1], -1)
-        ridge = torch.diag_embed(widths**-2) * float(len(features) / fitted.cube.counts.sum())
-        normal = features.T @ features + ridge
-        new.weights.value = torch.linalg.solve(normal, target.T @ features).flatten()
+def map_run(cube: Cube, kind: str) -> Run:
+    """A run with no pointing. Its background is "flat", "smooth", or a corrected "template".
+
+    A polynomial surface and the longest waves change with energy; finer structure does not.
+    """
+    run, t = spectrum_only(cube, free=kind != "template")
+    if kind == "flat":
+        return run
+    seen = cube.xy[cube.mask.any(0)]
+    low, high = seen.aminmax(dim=0)
+    xy, centre, radius = cube.xy.clamp(low, high), seen.mean(0), max(field_radius([cube]), 2.0)
+    polynomial = surface((xy - centre) / radius, (seen - centre) / radius)
+    half = (high - low + 1) / 2
+    n_bands = visible_bands(_background_counts(cube), priors.FINE_PLAUSIBLE[kind])
+    # No wave may be as fine as the pixels: it could be a point source.
+    edges = [edge for edge in OCTAVES[:3] if edge < 0.7 * float(half.prod().sqrt())]
+    edges = edges[: max(n_bands, 1)] or list(OCTAVES[:1])
+    numbers = wave_numbers(tuple(edges), round(float(half[0] / half[1]), 1) or 0.05)
+    structure, longest = waves((xy - (low + high) / 2) / half, numbers), numbers[2] == 0
+    trends, by_trend = energy_trends(t, len(priors.MAP_BY_TREND)), priors.MAP_BY_TREND
+    widths = priors.MAP_SURFACE_WIDTH[kind], priors.FINE_STRUCTURE
+    caps = priors.MAP_SURFACE_CAP[kind], 2 * priors.FINE_CAP
+    prior = Prior.of([width.times(e) for width in widths for e in by_trend], t)
+    prior = prior.capped([cap * e for cap in caps for e in by_trend])
+    is_wave = torch.tensor(polynomial.shape[1] * [0] + int(longest.sum()) * [1])
+    group = torch.arange(trends.shape[1])[:, None] + len(by_trend) * is_wave
+    smooth = torch.cat([polynomial * t.new_tensor(priors.MAP_SURFACE), structure[:, longest]], 1)
+    run.own.append(DesignBlock(Parameters.zeros(prior, group), trends, smooth))
+    if not longest.all():
+        fine = fine_structure((numbers[2, ~longest] - 1).tolist(), t)
+        run.own.append(DesignBlock(fine, trends[:, :1], structure[:, ~longest].contiguous()))
+    return run
+
+
+def fine_structure(bands: list[int], like: Tensor) -> Parameters:
+    """Coefficients of waves in these ``bands``. Each band has a learned amplitude."""
+    prior = Prior.of(len(OCTAVES) * [priors.FINE_STRUCTURE], like)
+    return Parameters.zeros(prior.capped(priors.FINE_CAP), bands)
+
+
+def _background_counts(cube: Cube) -> float:
+    return float(cube.without(cube.bright).counts.sum())

@@ -1,118 +1,142 @@
-"""The default recipe: find the sources, then refit them with networks of differing design."""
+"""The default recipe: refit the sources that were found, with members of differing design."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ..utils.seeds import RandomState, member_seeds
+from ..utils.seeds import RandomState, make_rng, member_seeds
 from .constraints import background_ceiling
-from .folding import FoldedSource, Optics, fold, folded_sources
-from .grouping import group_sources, source_strengths
+from .diffuse import Shapes, draw_shapes
+from .folding import FoldedSource, IRFs, fold, folded_sources
+from .grouping import group_sources, source_strengths, split_by_size
 from .likelihood import one_component
 from .limit import N_SIGMA, widest_limit
 from .merging import merged
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
-from .run import Run
-from .search import ALPHA, Detection, Snapshot, add_unit, find_sources, prune
-from .summary import ALL, Average, Estimates, Member, Separation, named, summarise, summarise_flux
-
-RunFactory = Callable[[np.random.Generator, float, list[Run] | None], list[Run]]
-"""Builds the runs from a generator, a factor on correlation lengths, and runs to start from."""
+from .search import ALPHA, Detection, Search, Snapshot, prune
+from .summary import (
+    ALL,
+    Average,
+    Estimates,
+    Member,
+    Separation,
+    named,
+    summarise,
+    summarise_flux,
+    verdict,
+)
 
 TEMPERATURE = 3.0
 """Members are weighted by their evidence to the power 1 / TEMPERATURE, since each is only an
 approximate model, and its evidence an approximate integral."""
 
-STRETCH = 1.35
-"""Members' correlation lengths span this factor to either side."""
-
-SELECTION = 1.3
-"""Factor on the variances of sources. Their units were chosen on the same counts, which a posterior
-of their weights does not know. It comes from the scatter on simulated sources of many shapes."""
-
 MEMBER_VIEWS = ("image", "spectrum", "total")
 
 
-def separate(
-    make_runs: RunFactory,
-    n_members: int,
-    random_state: RandomState,
-    off_fraction: float = 0.0,
-    threshold: bool = False,
-    n_sources: int | str = 1,
-    anchors: torch.Tensor | None = None,
-    n_steps: int | None = None,
-    progress: Callable[[list], Iterable] = iter,
-    optics: Optics | None = None,
-    free_shape: bool = False,
-) -> Separation:
-    """Separate sources from background in the runs that ``make_runs`` builds.
+@dataclass
+class Ensemble:
+    """The settings of an ensemble. With ``threshold``, no pixel's background exceeds the mean."""
 
-    With ``optics``, the members fit the sources in true sky and true energy. ``free_shape`` says
-    that neither a template nor other pointings tell the shape of the background.
-    """
-    first, *seeds = member_seeds(random_state, n_members + 1)
-    runs = make_runs(np.random.default_rng(first), 1.0, None)
-    rigid = off_fraction > 0 or all(len(run.own) + len(run.shared) == 1 for run in runs)
-    found = find_sources(Model(runs, [], off_fraction), fills_field=rigid)
-    base, groups = group_sources(found.fit, n_sources, anchors)
-    if optics and groups:
-        base = minimise(fold(base.model, optics), 30, tolerance=0.2)
-        base = prune(base, whole_sources=False)
-    cubes = [run.cube for run in runs]
-    strengths = source_strengths(base)
-    stretches = STRETCH ** ((2 * np.arange(n_members) + 1) / n_members - 1)
-    average, members, log_weights = Average(), [], []
-    start = base.model if threshold else merged(base.model)
-    shift = base.model.loss() - start.loss()
-    for i, (seed, stretch) in progress(list(enumerate(zip(seeds, stretches, strict=True)))):
-        rng = np.random.default_rng(seed)
-        sources = [
-            s.detailed(cubes, ts, rng, faint=i % 3 != 1)
-            for s, ts in zip(base.model.sources, strengths, strict=True)
-        ]
-        model = Model(make_runs(rng, float(stretch), start.runs), sources, off_fraction)
-        fit = _train(model, n_steps or 40, threshold)
-        estimates = summarise(fit, groups)
-        if optics and groups:
-            estimates |= summarise_flux(fit, groups)
-        log_weights.append(fit.log_evidence / TEMPERATURE)
-        average.add(estimates, log_weights[-1])
-        values = {key: value for key, (value, _) in estimates.items() if key[2] in MEMBER_VIEWS}
-        members.append(
-            Member(fit.loss + shift, [x + shift for x in fit.losses], fit.converged, values)
+    n_members: int
+    random_state: RandomState
+    threshold: bool = False
+    n_steps: int | None = None
+    progress: Callable[[list], Iterable] = iter
+
+    def shapes(self, base: Fit, search: Search) -> Shapes:
+        """For each source of ``base`` that is faint and wide, its components in each member."""
+        return draw_shapes(base, search.largest, self.n_members, make_rng(self._seeds[0]))
+
+    def members(self, base: Fit, shapes: Shapes) -> Iterator[tuple[Fit, float]]:
+        """Each member's fit on merged pixels, and the logarithm of its weight.
+
+        A member has its own random detail on the sources, and its own of the ``shapes``. Those are
+        drawn from their posterior, and so need no weight.
+        """
+        cubes, strengths = [run.cube for run in base.model.runs], source_strengths(base)
+        start = base.model if self.threshold else merged(base.model)
+        for i, seed in self.progress(list(enumerate(self._seeds[1:]))):
+            rng, sources = make_rng(seed), []
+            for k, (source, ts) in enumerate(zip(base.model.sources, strengths, strict=True)):
+                own = source.plain(shapes[k][i]) if k in shapes else source
+                sources.append(own.detailed(cubes, ts, rng, faint=i % 3 != 1 and k not in shapes))
+            model = replace(start, runs=[run.copy() for run in start.runs], sources=sources)
+            fit = _train(model, self.n_steps or 40, self.threshold)
+            yield fit, 0.0 if shapes else fit.log_evidence / TEMPERATURE
+
+    def mean_sky(self, found: Detection) -> list[Tensor]:
+        """Expected counts of each source that was ``found`` in one run."""
+        base, average = found.fit, Average()
+        cube, shapes = base.model.runs[0].cube, self.shapes(base, found.search)
+        for fit, log_weight in self.members(base, shapes) if base.model.sources else []:
+            cubes = (add_parts(cube.mask * 0, [source.part(cube)]) for source in fit.model.sources)
+            average.add({(str(k), 0, "cube"): (c, c * 0) for k, c in enumerate(cubes)}, log_weight)
+        return [value for value, _ in average.estimates.values()]
+
+    @cached_property
+    def _seeds(self) -> list[int]:
+        return member_seeds(self.random_state, self.n_members + 1)
+
+    def separate(
+        self,
+        found: Detection,
+        has_template: list[bool],
+        free_shape: bool,
+        n_sources: int | str = 1,
+        anchors: Tensor | None = None,
+        irfs: IRFs | None = None,
+    ) -> Separation:
+        """Sources and background with their errors, from what a search has ``found``.
+
+        With ``irfs``, the members fit the sources in true sky and true energy. ``free_shape`` says
+        that neither a template nor other pointings tell the shape of the background.
+        """
+        base, groups = group_sources(found.fit, n_sources, anchors)
+        if irfs and groups:
+            base, groups = split_by_size(base, groups)
+        shapes = self.shapes(base, found.search)
+        if irfs and groups:
+            model, shapes = fold(base.model, irfs, found.search.largest, shapes)
+            base = prune(minimise(model, 30, tolerance=0.2), whole_sources=False)
+        cubes = [run.cube for run in base.model.runs]
+        average, members, log_weights = Average(), [], []
+        shift = 0.0 if self.threshold else base.model.loss() - merged(base.model).loss()
+        for fit, log_weight in self.members(base, shapes):
+            estimates = summarise(fit, groups)
+            if irfs and groups:
+                estimates |= summarise_flux(fit, groups)
+            log_weights.append(log_weight)
+            average.add(estimates, log_weight)
+            values = {key: value for key, (value, _) in estimates.items() if key[2] in MEMBER_VIEWS}
+            losses = [loss + shift for loss in fit.losses]
+            members.append(Member(fit.loss + shift, losses, fit.converged, values))
+        for member, log_weight in zip(members, log_weights, strict=True):
+            member.weight = math.exp(log_weight - average.log_weight)
+        estimates, loss = average.estimates, sum(member.weight * member.loss for member in members)
+        ts = max(2 * (found.null_loss - loss), 0.0) if groups else 0.0
+        interval = _interval(estimates) if groups else _limit(found, estimates, free_shape)
+        raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
+        folded = folded_sources(base.model)
+        if irfs and not groups:
+            folded = [_folded_limit(found, irfs, estimates)]
+        return Separation(
+            {key: (value, variance.sqrt()) for key, (value, variance) in estimates.items()},
+            members,
+            len(groups),
+            interval,
+            ts,
+            found.p_value,
+            found.p_value < ALPHA,
+            {"raw": 2 * (raw - loss), "smooth": ts},
+            verdict(cubes, estimates, has_template),
+            named(groups or [[0]]) if irfs else {},
+            [(source.box, source.nodes) for source in folded],
         )
-    for member, log_weight in zip(members, log_weights, strict=True):
-        member.weight = math.exp(log_weight - average.log_weight)
-    for key, (value, variance) in average.estimates.items():
-        average.estimates[key] = value, variance * (1 if key[0] == "background" else SELECTION)
-    loss = sum(member.weight * member.loss for member in members)
-    ts = max(2 * (found.null_loss - loss), 0.0) if base.model.sources else 0.0
-    interval = (
-        _interval(average.estimates)
-        if base.model.sources
-        else _limit(found, average.estimates, free_shape)
-    )
-    raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
-    folded = folded_sources(base.model)
-    if optics and not groups:
-        folded = [_folded_limit(found, optics, average.estimates)]
-    return Separation(
-        {key: (value, variance.sqrt()) for key, (value, variance) in average.estimates.items()},
-        members,
-        len(groups),
-        interval,
-        ts,
-        found.p_value,
-        found.p_value < ALPHA,
-        {"raw": 2 * (raw - loss), "smooth": ts},
-        named(groups or [[0]]) if optics else {},
-        [(source.box, source.nodes) for source in folded],
-    )
 
 
 def _train(model: Model, n_steps: int, threshold: bool) -> Fit:
@@ -135,9 +159,9 @@ def _interval(estimates: Estimates) -> tuple[float, float]:
 
 def _limit(found: Detection, estimates: Estimates, free_shape: bool) -> tuple[float, float]:
     """With no source accepted, the limit covers the best candidate and any wider source."""
-    wide = widest_limit(found.fit, found.energies, found.largest, free_shape)
+    wide = widest_limit(found.fit, found.search.scanner, free_shape)
     state = Snapshot(found.fit)
-    model = add_unit(found.fit.model, found.best, found.energies, None)
+    model = found.search.with_component(found.fit.model, found.best, None)
     counts = sum(float(model.parts(run)[1].counts.sum()) for run in model.runs)
     state.restore()
     error = counts / max(found.best.score / math.sqrt(found.best.variance), 1.0)
@@ -149,9 +173,14 @@ def _limit(found: Detection, estimates: Estimates, free_shape: bool) -> tuple[fl
     return 0.0, max(counts + N_SIGMA * error, wide)
 
 
-def _folded_limit(found: Detection, optics: Optics, estimates: Estimates) -> FoldedSource:
+def _folded_limit(found: Detection, irfs: IRFs, estimates: Estimates) -> FoldedSource:
     """The best candidate with a typical spectrum, as the "limit" that flux points scale."""
-    model = fold(add_unit(found.fit.model, found.best, found.energies, None), optics)
+    model = fold(
+        found.search.with_component(found.fit.model, found.best, None),
+        irfs,
+        found.search.largest,
+        {},
+    )[0]
     source, total = folded_sources(model)[0], estimates["source", ALL, "total"][0] * 0
     for r, run in enumerate(model.runs):
         cube = add_parts(torch.zeros_like(run.cube.mask), [source.part(run.cube)])

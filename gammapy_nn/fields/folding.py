@@ -11,21 +11,22 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from .features import spectrum_layer, standardise
-from .likelihood import TINY
-from .linear import Part, Term
-from .model import Model, add_parts
-from .run import Cube
-from .source import Energies, Source
-from .units import (
+from .bases import spectrum_basis, standardise
+from .components import (
     MIN_WIDTH,
-    N_WEIGHTS,
-    join_units,
-    new_unit,
-    unit_images,
+    N_PARAMETERS,
+    component_images,
+    join_components,
+    new_component,
     with_faint_parts,
 )
-from .weights import Weights
+from .likelihood import TINY
+from .linear import DesignBlock, Prediction
+from .model import Model, add_parts
+from .parameters import Parameters
+from .priors import SOURCE_SPECTRUM
+from .run import Cube
+from .source import Energies, Source
 
 TYPICAL_INDEX = 2.5
 """Of the power law that fitted spectra start from, and multiply."""
@@ -39,36 +40,38 @@ Box = tuple[int, int, int, int]
 
 @dataclass
 class Response:
-    """One run's response about a `Box`.
+    """The IRFs of one run, or of a stack, about a `Box`.
 
     Attributes
     ----------
     log_edges
         Natural log of the edges of the bins in true energy, in TeV.
-    dispersion, exposure
-        Of shapes (true, planes) and (true, the cube's pixels). The exposure is in cm2 s.
+    where
+        The cube's pixels that a source in the box can reach.
+    exposure
+        Times the energy dispersion, in cm2 s, of shape (true energies, energies, those pixels).
     kernels
         Odd, square images of the point spread function, for each true energy or, with
-        ``by_plane``, each plane.
+        ``by_energy``, each reconstructed one.
     grid, area
-        Positions (rows, columns, 2) on the sky plane of the run's own pixels that cover the box,
-        and the area of one in pixels of that plane.
+        Positions (rows, columns, 2) on the map of the run's own pixels that cover the box, and the
+        area of one in pixels of the map.
     places
-        Row and column of each of the cube's pixels, counted from the corner of ``grid``.
+        Row and column of each pixel in ``where``, in ``grid`` padded by the kernels' radius.
     """
 
     log_edges: Tensor
-    dispersion: Tensor
+    where: Tensor
     exposure: Tensor
     kernels: Tensor
-    by_plane: bool
+    by_energy: bool
     grid: Tensor
     area: float
     places: Tensor
 
 
 @dataclass
-class Optics:
+class IRFs:
     """What folding needs: where on the sky plane (rows, columns) a source is ``allowed``, the
     log-energy ``band`` of integral fluxes, and the ``response`` of a run's number about a box."""
 
@@ -77,40 +80,33 @@ class Optics:
     response: Callable[[int, Box], Response]
 
 
-class _Lens:
+class _Convolution:
     """A `Response`, prepared for the many times that it is applied."""
 
     def __init__(self, response: Response, cube: Cube, box: Box, weight: Tensor) -> None:
         self.response, radius = response, response.kernels.shape[-1] // 2
         self.size = [next_fast_len(n + 2 * radius, True) for n in response.grid.shape[:2]]
-        row, column = (response.places + radius).T
-        rows, columns = (n + 2 * radius for n in response.grid.shape[:2])
-        near = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
-        self.where = near.nonzero()[:, 0]
-        self.index = (row * self.size[1] + column)[self.where]
+        self.index = response.places[:, 0] * self.size[1] + response.places[:, 1]
         self.kernels = torch.fft.rfft2(response.kernels, self.size).flatten(1)
-        self.exposure, self.mask = response.exposure[:, self.where], cube.mask[:, self.where]
-        self.mean_exposure = self.exposure @ (weight[self.where] + TINY)
+        self.where, self.mask = response.where, cube.mask[:, response.where]
+        weight = weight[self.where] + TINY
+        self.mean_exposure = response.exposure @ (weight / weight.sum())
         corner, sides = response.grid.new_tensor(box).split(2)
         self.grid = ((2 * (response.grid - corner) + 1) / sides - 1)[None]
         self.steps, self.widths = _steps(response.log_edges, N_STEPS)
 
     def blur(self, images: Tensor, share: Tensor) -> Tensor:
-        """Box ``images`` as each plane sees them, of shape (planes, images, pixels).
+        """Box ``images`` as each plane sees them, of shape (energies, images, pixels).
 
         ``share`` is the part of each plane's counts that comes from each true energy.
         """
         local = grid_sample(images[None], self.grid, align_corners=False)[0] * self.response.area
         transform = torch.fft.rfft2(local, self.size)
-        kernels = self.kernels if self.response.by_plane else (share.T + 0j) @ self.kernels
-        return torch.stack(
-            [
-                torch.fft.irfft2(transform * kernel.view(transform.shape[1:]), self.size).flatten(
-                    1
-                )[:, self.index]
-                for kernel in kernels
-            ]
+        kernels = self.kernels if self.response.by_energy else (share.T + 0j) @ self.kernels
+        blurred = (
+            torch.fft.irfft2(transform * k.view(transform.shape[1:]), self.size) for k in kernels
         )
+        return torch.stack([images.flatten(1)[:, self.index] for images in blurred])
 
 
 @dataclass(eq=False)
@@ -123,24 +119,24 @@ class FoldedSource:
     box: Box
     nodes: Tensor
     features: Tensor
-    spectrum: Weights
+    spectrum: Parameters
     scale: float
     band: tuple[float, float]
-    lenses: dict[Cube, tuple[_Lens, Tensor]]
+    convolutions: dict[Cube, tuple[_Convolution, Tensor]]
 
     @property
-    def units(self) -> Weights:
+    def components(self) -> Parameters:
         """The localised units of the image."""
-        return self.image.units
+        return self.image.components
 
     @property
-    def weights(self) -> list[Weights]:
-        """All weights, in the order of the terms of `part`."""
-        return [self.units, self.spectrum, *self.image.weights[2:]]
+    def parameters(self) -> list[Parameters]:
+        """All parameters, in the order of the blocks of `part`."""
+        return [self.components, self.spectrum, *self.image.parameters[2:]]
 
-    def plain(self, units: Weights | None = None) -> "FoldedSource":
-        """An independent copy without texture, with other ``units`` if given."""
-        return replace(self, image=self.image.plain(units), spectrum=self.spectrum.copy())
+    def plain(self, components: Parameters | None = None) -> "FoldedSource":
+        """An independent copy without texture, with other ``components`` if given."""
+        return replace(self, image=self.image.plain(components), spectrum=self.spectrum.copy())
 
     def detailed(
         self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
@@ -149,42 +145,49 @@ class FoldedSource:
         image = self.image.detailed([self.sky], ts / 4, rng, faint)
         return replace(self, image=image, spectrum=self.spectrum.copy())
 
-    def part(self, cube: Cube, derivatives: bool = False) -> Part:
+    def part(self, cube: Cube, derivatives: bool = False) -> Prediction:
         """Expected counts in ``cube``."""
         if cube.cells:
             return self.part(cube.whole, derivatives).among(cube.cells.pixels)
-        lens, features = self.lenses[cube]
+        convolution, features = self.convolutions[cube]
         sky = self.image.part(self.sky, derivatives)
-        layers = sky.terms[::2]
-        columns = [sky.counts.T] + [term.pixels * sky.counts.T for term in layers]
-        images = sky.counts.new_zeros(1 + sum(len(t.weights) for t in layers), len(self.sky.xy))
+        layers = sky.blocks[::2]
+        columns = [sky.counts.T] + [block.spatial * sky.counts.T for block in layers]
+        images = sky.counts.new_zeros(1 + sum(len(t.parameters) for t in layers), len(self.sky.xy))
         images[:, sky.where] = torch.cat(columns, 1).T
-        flux = self._fluxes(lens.steps, lens.widths, features)
-        transfer = flux.view(-1, N_STEPS).sum(1, keepdim=True) * lens.response.dispersion
-        reach = lens.response.dispersion * lens.mean_exposure[:, None]
-        share = flux[:, None] * reach.repeat_interleave(N_STEPS, 0)
+        flux = self._fluxes(convolution.steps, convolution.widths, features)
+        exposure = convolution.mean_exposure
+        share = flux[:, None] * exposure.repeat_interleave(N_STEPS, 0)
         share /= share.sum(0) + 1e-300
-        blurred = lens.blur(
-            images.view(-1, self.box[3], self.box[2]), share.view(len(reach), N_STEPS, -1).sum(1)
+        blurred = convolution.blur(
+            images.view(-1, self.box[3], self.box[2]), share.view(len(exposure), N_STEPS, -1).sum(1)
         )
         level = blurred[:, 0].clamp(min=1e-12 * float(images[0].max()) + 1e-200)
-        counts = level * (transfer.T @ lens.exposure) * lens.mask
+        seen = torch.tensordot(flux.view(-1, N_STEPS).sum(1), convolution.response.exposure, 1)
+        counts = level * seen * convolution.mask
         if not derivatives:
-            return Part(counts, where=lens.where)
-        pieces = (blurred[:, 1:] / level[:, None]).mT.split([len(t.weights) for t in layers], 2)
+            return Prediction(counts, where=convolution.where)
+        pieces = (blurred[:, 1:] / level[:, None]).mT.split([len(t.parameters) for t in layers], 2)
         ones = counts.new_ones(len(counts), 1)
-        terms = [Term(t.weights, ones, piece) for t, piece in zip(layers, pieces, strict=True)]
-        terms.insert(1, Term(self.spectrum, share.T @ features, ones.new_ones(len(lens.where), 1)))
-        return Part(counts, terms, lens.where)
+        blocks = [
+            DesignBlock(t.parameters, ones, piece) for t, piece in zip(layers, pieces, strict=True)
+        ]
+        blocks.insert(
+            1,
+            DesignBlock(
+                self.spectrum, share.T @ features, ones.new_ones(len(convolution.where), 1)
+            ),
+        )
+        return Prediction(counts, blocks, convolution.where)
 
-    def flux_image(self) -> Part:
+    def flux_image(self) -> Prediction:
         """Integral flux of each of the box's pixels within the band, in 1 / (cm2 s)."""
         steps, widths = _steps(self.nodes.new_tensor(self.band), 100)
         features = _interpolated(self.features, self.nodes, steps)
         flux, sky = self._fluxes(steps, widths, features), self.image.part(self.sky, True)
         planes = (flux @ features / flux.sum())[None]
-        sky.terms[1] = Term(self.spectrum, planes, sky.terms[1].pixels)
-        return Part(sky.counts * flux.sum(), sky.terms, sky.where)
+        sky.blocks[1] = DesignBlock(self.spectrum, planes, sky.blocks[1].spatial)
+        return Prediction(sky.counts * flux.sum(), sky.blocks, sky.where)
 
     def dnde(self) -> Tensor:
         """Of the whole source at the nodes, in 1 / (cm2 s TeV)."""
@@ -196,11 +199,21 @@ class FoldedSource:
         return self.scale * widths * (log_factor + (1 - TYPICAL_INDEX) * log_energy).exp()
 
 
-def fold(model: Model, optics: Optics) -> Model:
-    """``model`` with each source as a start for a fit through the response."""
-    cubes = [run.cube for run in model.runs]
-    sources: list[Any] = [_fold(source, cubes, optics) for source in model.sources]
-    return replace(model, sources=sources)
+def fold(
+    model: Model, irfs: IRFs, largest: float, shapes: dict[int, list[Parameters]]
+) -> tuple[Model, dict[int, list[Parameters]]]:
+    """``model`` with each source as a start for a fit through the response.
+
+    Other ``shapes`` that some of the sources may have are returned in true sky too.
+    """
+    cubes, sources, sharp = [run.cube for run in model.runs], list[Any](), {}
+    for k, source in enumerate(model.sources):
+        others = [source.plain(shape).on_map(cubes).components for shape in shapes.get(k, [])]
+        folded, blur = _fold(source.on_map(cubes), others, cubes, irfs, largest)
+        sources.append(folded)
+        if others:
+            sharp[k] = [_sharpened(shape, blur) for shape in others]
+    return replace(model, sources=sources), sharp
 
 
 def folded_sources(model: Model) -> list[FoldedSource]:
@@ -209,46 +222,64 @@ def folded_sources(model: Model) -> list[FoldedSource]:
     return [source for source in sources if isinstance(source, FoldedSource)]
 
 
-def _fold(source: Source, cubes: list[Cube], optics: Optics) -> FoldedSource:
-    sky, box = _sky(source, optics.allowed)
-    lenses, weights, counts = {}, [], 0.0
+def _fold(
+    source: Source, others: list[Parameters], cubes: list[Cube], irfs: IRFs, largest: float
+) -> tuple[FoldedSource, float]:
+    """The folded source, in a box that also holds the ``others``; and the squared PSF width."""
+    sky, box = _sky([with_faint_parts(source.components, True), *others], irfs.allowed)
+    convolutions, weights, counts = {}, [], 0.0
     for i, cube in enumerate(cubes):
         part = source.part(cube)
         image = add_parts(torch.zeros_like(cube.mask), [part]).sum(0)
-        lenses[cube] = _Lens(optics.response(i, box), cube, box, image)
-        weights.append(lenses[cube].response.dispersion @ part.counts.sum(1))
+        convolutions[cube] = _Convolution(irfs.response(i, box), cube, box, image)
+        exposure = convolutions[cube].mean_exposure
+        weights.append(exposure / (exposure.sum(1, keepdim=True) + TINY) @ part.counts.sum(1))
         counts += float(image.sum())
-    centres = torch.cat([lens.steps.view(-1, N_STEPS).mean(1) for lens in lenses.values()])
+    centres = torch.cat(
+        [convolution.steps.view(-1, N_STEPS).mean(1) for convolution in convolutions.values()]
+    )
     nodes, index = centres.round(decimals=5).unique(return_inverse=True)
     t = standardise(nodes, torch.zeros_like(nodes).index_add_(0, index, torch.cat(weights)))
-    features, spectrum = spectrum_layer(t, 1.0, 0.4, (0.02, 0.003, 1), extra=t * 0)
-    spectrum.reach = torch.full_like(spectrum.value, 2.0)
+    features, spectrum = spectrum_basis(t, SOURCE_SPECTRUM, t * 0)
+    spectrum.max_step = torch.full_like(spectrum.value, 2.0)
     one = Energies(*t.new_zeros(3, 1))
-    # Start from units that the point spread function would widen to those that were found.
-    first = lenses[cubes[0]].response
+    first = convolutions[cubes[0]].response
     blur = first.area / (2 * math.pi * float(first.kernels.square().sum((1, 2)).median()) + TINY)
-    units = []
-    for log_counts, x, y, log_width, *_, radius in source.units.value.view(-1, N_WEIGHTS).tolist():
-        width = MIN_WIDTH + math.exp(log_width)
-        width = math.sqrt(max(width**2 - blur, (width / 3) ** 2))
-        radius = abs(radius) * (abs(radius) > 0.01)
-        units.append(new_unit(math.exp(log_counts), x, y, width, radius, t))
+    components = []
+    for row in _sharpened(source.components, blur).value.view(-1, N_PARAMETERS).tolist():
+        log_counts, x, y, log_width, e1, e2, _, radius = row
+        size = MIN_WIDTH + math.exp(log_width), abs(radius) * (abs(radius) > 0.01)
+        stretch = math.hypot(e1, e2)
+        ellipse = stretch + math.hypot(1, stretch), math.atan2(-e2, -e1) / 2
+        components.append(new_component(math.exp(log_counts), x, y, *size, t, ellipse, largest))
     prepared = {
-        c: (one_lens, _interpolated(features, nodes, one_lens.steps))
-        for c, one_lens in lenses.items()
+        c: (one_convolution, _interpolated(features, nodes, one_convolution.steps))
+        for c, one_convolution in convolutions.items()
     }
-    shape = Source.start(one, join_units(units), 0.0)
-    folded = FoldedSource(shape, sky, box, nodes, features, spectrum, 1.0, optics.band, prepared)
+    shape = Source.start(one, join_components(components), 0.0)
+    folded = FoldedSource(shape, sky, box, nodes, features, spectrum, 1.0, irfs.band, prepared)
     folded.scale = counts / (sum(float(folded.part(c).counts.sum()) for c in cubes) + TINY)
-    return folded
+    return folded, blur
 
 
-def _sky(source: Source, allowed: Tensor) -> tuple[Cube, Box]:
-    """The box that holds ``source``, as a cube of one plane."""
-    like = source.units.value
+def _sharpened(components: Parameters, blur: float) -> Parameters:
+    """Components that a point spread function of this squared width would widen to these."""
+    square, value = (
+        (MIN_WIDTH + components.value[3::N_PARAMETERS].exp()) ** 2,
+        components.value.clone(),
+    )
+    width = torch.maximum(square - blur, square / 9).sqrt()
+    value[3::N_PARAMETERS] = (width - MIN_WIDTH).clamp(min=0.3).log()
+    return replace(components, value=value, mean=components.mean + value - components.value)
+
+
+def _sky(shapes: list[Parameters], allowed: Tensor) -> tuple[Cube, Box]:
+    """The box that holds these sets of components, as a cube of one energy."""
+    like = shapes[0].value
     rows, columns = (torch.arange(n, dtype=like.dtype, device=like.device) for n in allowed.shape)
     xy = torch.cartesian_prod(rows, columns).flip(1)
-    image = unit_images(with_faint_parts(source.units, True), xy)[0].sum(0) * allowed.flatten()
+    image = sum((component_images(shape, xy)[0].sum(0) for shape in shapes), xy[:, 0] * 0)
+    image *= allowed.flatten()
     ranked, order = image.sort(descending=True)
     bright = xy[order[: int((ranked.cumsum(0) < 0.99 * ranked.sum()).sum()) + 1]]
     low = (bright.amin(0) - 1).clamp(min=0).long()

@@ -1,5 +1,6 @@
 """From the pieces that the search found to the number of sources that the user asks for."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,12 +9,13 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from .likelihood import poisson_residual
+from .components import N_PARAMETERS, component_sizes, join_components, new_component
+from .likelihood import TINY, poisson_residual
 from .model import Model
 from .optimiser import Fit, minimise
+from .run import moved
 from .search import Snapshot, prune
 from .source import Source
-from .units import N_WEIGHTS, join_units, new_unit, unit_sizes
 
 SPLIT_TS = 20.0
 """Twice the gain in log-probability that makes two overlapping sources of one."""
@@ -22,6 +24,8 @@ SPOT, SPOT_TS = 6.0, 40.0
 """A spot this many times smaller than the emission about it, and this strong, is another source."""
 
 MAX_SOURCES = 12
+
+SHRINKING_SIGMA = 3.0
 
 
 def group_sources(
@@ -42,7 +46,7 @@ def group_sources(
         if split is None:
             break
         fit = split
-    counts, centres, _ = _moments(fit.model)
+    counts, centres = _moments(fit.model)[0], _centres_on_map(fit.model)
     if anchors is None:
         leaders = centres[counts.argsort(descending=True)[:wanted]]
     else:
@@ -52,6 +56,58 @@ def group_sources(
     pieces, leads = linear_sum_assignment(distance)
     owner[pieces] = leads
     return fit, [(owner == k).nonzero()[0].tolist() for k in range(len(leaders))]
+
+
+def split_by_size(fit: Fit, groups: list[list[int]]) -> tuple[Fit, list[list[int]]]:
+    """Split each piece whose size changes with energy into pieces that each have one shape.
+
+    Those are what gammapy's models can hold: a small one and a large one, with their own spectra.
+    """
+    groups, i, n_tried = [list(group) for group in groups], 0, 0
+    while i < len(fit.model.sources) and n_tried < 4 * len(groups) + MAX_SOURCES:
+        sigma, n_tried = _shrinking(fit.model, i), n_tried + 1
+        if abs(sigma) > SHRINKING_SIGMA:
+            start, sources = Snapshot(fit), [source.plain() for source in fit.model.sources]
+            sources[i], large = (_resized(sources[i], step, -sigma) for step in (-1, 1))
+            trial = minimise(replace(fit.model, sources=[*sources, large]), 40, tolerance=0.2)
+            if 2 * (fit.objective - trial.objective) > SHRINKING_SIGMA**2:
+                next(group for group in groups if i in group).append(len(sources))
+                fit = prune(trial, whole_sources=False)
+                continue
+            start.restore()
+        i += 1
+    return fit, groups
+
+
+def _shrinking(model: Model, i: int) -> float:
+    """Significance of a growth of piece ``i`` with energy; negative if it shrinks."""
+    score, variance = 0.0, 0.0
+    for run in model.runs:
+        parts = model.parts(run)
+        part, expected = parts[i + 1], model.expected(run, parts)
+        t = model.sources[i].energies.t[model.sources[i].energies.index(run.cube)]
+        image = part.counts.sum(0)
+        outer = -(image / image.max() + 0.01).log()
+        weight = part.counts**2 / part.take(expected)
+        # What a change of the spectrum or of the one shape would give is taken out.
+        change = outer - (weight @ outer / (weight.sum(1) + TINY))[:, None]
+        information = (weight * change**2).sum(1)
+        change = change * (t - information @ t / (information.sum() + TINY))[:, None]
+        residual = poisson_residual(run.cube.counts, expected, run.cube.mask)
+        score += float((part.take(residual) * part.counts * change).sum())
+        variance += float((weight * change**2).sum())
+    return score / (variance + TINY) ** 0.5
+
+
+def _resized(source: Source, step: int, shrinking: float) -> Source:
+    """Half of ``source``, smaller or larger, and harder where the source is that size."""
+    half = source.plain()
+    change = half.components.value.new_zeros(len(half.components) // N_PARAMETERS, N_PARAMETERS)
+    change[:, 0], change[:, 3] = -math.log(2), 0.3 * step
+    half.components.value = half.components.mean = half.components.value + change.flatten()
+    half.spectrum.value = half.spectrum.value.clone()
+    half.spectrum.value[1] -= math.copysign(0.3, shrinking) * step
+    return half
 
 
 def source_strengths(fit: Fit) -> list[float]:
@@ -69,18 +125,24 @@ def _moments(model: Model) -> tuple[Tensor, Tensor, Tensor]:
     sums = model.runs[0].base.new_zeros(len(model.sources), 4)
     for run in model.runs:
         for k, part in enumerate(model.parts(run)[1:]):
-            xy = run.cube.xy[part.where]
+            xy = run.cube.flat(model.sources[k].axes)[part.where]
             sums[k] += part.counts.sum(0) @ torch.column_stack([xy[:, 0] ** 0, xy, (xy**2).sum(1)])
     counts = sums[:, 0] + 1e-30
     centres = sums[:, 1:3] / counts[:, None]
     return counts, centres, (sums[:, 3] / counts - (centres**2).sum(1)).clamp(min=0.25).sqrt()
 
 
+def _centres_on_map(model: Model) -> Tensor:
+    cubes, centres = [run.cube for run in model.runs], _moments(model)[1]
+    pairs = zip(centres.tolist(), model.sources, strict=True)
+    return centres.new_tensor([moved(cubes, x, y, s.axes, None) for (x, y), s in pairs])
+
+
 def _unclaimed(model: Model, anchors: Tensor | None) -> list[Tensor]:
     """The anchors that hold the centroid of no piece, while there is room for more pieces."""
     if anchors is None or len(model.sources) >= 2 * len(anchors):
         return []
-    distance = torch.cdist(anchors[:, :2], _moments(model)[1]).amin(1)
+    distance = torch.cdist(anchors[:, :2], _centres_on_map(model)).amin(1)
     return list(anchors[distance > anchors[:, 2]])
 
 
@@ -118,34 +180,45 @@ def _splits(model: Model, anchors: Tensor | None) -> Iterator[tuple[list[Source]
 
     for x, y, radius in (anchor.tolist() for anchor in _unclaimed(model, anchors)):
         first = model.sources[0]
-        counts = 0.2 * float(first.units.value[::N_WEIGHTS].exp().sum())
-        unit = new_unit(counts, x, y, max(0.7 * radius, 1.0), 0.0, first.units.value)
-        yield with_pair(0, first.plain(), first.plain(unit))
+        x, y = moved([run.cube for run in model.runs], x, y, None, first.axes)
+        counts = 0.2 * float(first.components.value[::N_PARAMETERS].exp().sum())
+        component = new_component(counts, x, y, max(0.7 * radius, 1.0), 0.0, first.components.value)
+        yield with_pair(0, first.plain(), first.plain(component))
     for i, source in enumerate(model.sources):
-        order = source.units.value[::N_WEIGHTS].argsort(descending=True).tolist()
-        spots = (SPOT * unit_sizes(source.units) < _moments(model)[2][i]).nonzero()[:, 0].tolist()
+        order = source.components.value[::N_PARAMETERS].argsort(descending=True).tolist()
+        spots = (
+            (SPOT * component_sizes(source.components) < _moments(model)[2][i])
+            .nonzero()[:, 0]
+            .tolist()
+        )
         brightest = order[: 0 if len(order) == 1 else 1 if len(order) == 2 else 4]
         for k in dict.fromkeys(brightest + spots * (len(order) > 1)):
-            rest = join_units([source.units], [j for j in order if j != k])
-            yield with_pair(i, source.plain(rest), source.plain(join_units([source.units], [k])))
+            rest = join_components([source.components], [j for j in order if j != k])
+            yield with_pair(
+                i, source.plain(rest), source.plain(join_components([source.components], [k]))
+            )
         yield with_pair(i, *_halves(model, i))
 
 
 def _halves(model: Model, i: int) -> tuple[Source, Source]:
-    """Piece ``i`` as a hard and a soft unit, displaced along its gradient in hardness."""
+    """Piece ``i`` as a hard and a soft component, displaced along its gradient in hardness."""
     source, (_, centres, sizes) = model.sources[i], _moments(model)
     dipole = torch.zeros_like(centres[i])
     for run in model.runs:
         cube, parts = run.cube, model.parts(run)
         residual = poisson_residual(cube.counts, model.expected(run, parts), cube.mask)
         part, t = parts[i + 1], source.energies.t[source.energies.index(cube)]
-        dipole += t @ (part.take(residual) * part.counts) @ (cube.xy[part.where] - centres[i])
+        dipole += (
+            t
+            @ (part.take(residual) * part.counts)
+            @ (cube.flat(source.axes)[part.where] - centres[i])
+        )
     shift = 0.4 * sizes[i] * dipole / (dipole.norm() + 1e-30)
-    counts = 0.5 * float(source.units.value[::N_WEIGHTS].exp().sum())
+    counts = 0.5 * float(source.components.value[::N_PARAMETERS].exp().sum())
     halves = []
     for sign in (1, -1):
         x, y = (centres[i] + sign * shift).tolist()
-        half = source.plain(new_unit(counts, x, y, 0.85 * float(sizes[i]), 0.0, shift))
+        half = source.plain(new_component(counts, x, y, 0.85 * float(sizes[i]), 0.0, shift))
         half.spectrum.value = half.spectrum.value.clone()
         half.spectrum.value[1] += 0.25 * sign
         halves.append(half)

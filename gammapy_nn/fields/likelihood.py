@@ -8,12 +8,12 @@ TINY = 1e-30
 
 
 def poisson_loss(counts: Tensor, expected: Tensor, mask: Tensor) -> Tensor:
-    """Negative log-likelihood over the last two axes, without the term in counts alone.
+    """Negative log-likelihood over the last two axes, without the block in counts alone.
 
     ``counts`` must be zero where ``mask`` is zero.
     """
-    terms = (expected + TINY).log_().mul_(counts).neg_().addcmul_(expected, mask)
-    return terms.sum((-2, -1), dtype=torch.float64)
+    blocks = (expected + TINY).log_().mul_(counts).neg_().addcmul_(expected, mask)
+    return blocks.sum((-2, -1), dtype=torch.float64)
 
 
 def poisson_residual(counts: Tensor, expected: Tensor, mask: Tensor) -> Tensor:

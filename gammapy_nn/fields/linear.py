@@ -1,4 +1,4 @@
-"""Derivatives of a cube by its weights, kept as products of plane and pixel factors.
+"""Derivatives of a cube by its parameters, kept as products of plane and pixel factors.
 
 The Jacobian of the whole cube is never formed: that is what makes second-order steps cheap.
 """
@@ -8,95 +8,99 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from .weights import Weights
+from .parameters import Parameters
 
 CHUNK = 2**18
 """Elements in a temporary array, chosen to stay in cache."""
 
 
 @dataclass(eq=False)
-class Term:
-    """``d log(counts[e, p]) / d weights[a, j] = planes[e, a] * pixels[p, j]``.
+class DesignBlock:
+    """``d log(counts[e, p]) / d parameters[a, j] = planes[e, a] * pixels[p, j]``.
 
-    ``pixels`` may also have the shape (planes, pixels, j), for features that change with energy.
+    ``pixels`` may also have the shape (energies, pixels, j), for features that change with energy.
     """
 
-    weights: Weights
-    planes: Tensor
-    pixels: Tensor
+    parameters: Parameters
+    spectral: Tensor
+    spatial: Tensor
 
     def output(self) -> Tensor:
-        """The term as a linear layer, of shape (planes, pixels)."""
-        return (self.planes @ self.weights.value.view(self.planes.shape[1], -1)) @ self.pixels.T
+        """The block as a linear layer, of shape (energies, pixels)."""
+        return (
+            self.spectral @ self.parameters.value.view(self.spectral.shape[1], -1)
+        ) @ self.spatial.T
 
-    def at(self, where: Tensor | None) -> "Term":
-        """The term on some of its pixels."""
+    def at(self, where: Tensor | None) -> "DesignBlock":
+        """The block on some of its pixels."""
         if where is None:
             return self
-        return Term(self.weights, self.planes, self.pixels.index_select(-2, where))
+        return DesignBlock(self.parameters, self.spectral, self.spatial.index_select(-2, where))
 
-    def by_plane(self, cube: Tensor) -> Tensor:
+    def by_energy(self, cube: Tensor) -> Tensor:
         """``cube`` times each pixel feature, summed over pixels."""
-        if self.pixels.ndim == 2:
-            return cube @ self.pixels
-        return (cube[..., None, :] @ self.pixels)[..., 0, :]
+        if self.spatial.ndim == 2:
+            return cube @ self.spatial
+        return (cube[..., None, :] @ self.spatial)[..., 0, :]
 
 
 @dataclass(eq=False)
-class Part:
+class Prediction:
     """One additive part of the expected counts, on the pixels ``where`` (None for all)."""
 
     counts: Tensor
-    terms: list[Term] = field(default_factory=list)
+    blocks: list[DesignBlock] = field(default_factory=list)
     where: Tensor | None = None
 
     def take(self, cube: Tensor) -> Tensor:
         """The part's own pixels of a whole cube."""
         return cube if self.where is None else cube[..., self.where]
 
-    def among(self, pixels: Tensor) -> "Part":
+    def among(self, pixels: Tensor) -> "Prediction":
         """The part in a cube that has only these sorted ``pixels``."""
         assert self.where is not None
         own = torch.isin(self.where, pixels, assume_unique=True).nonzero()[:, 0]
         where = torch.searchsorted(pixels, self.where[own])
-        return Part(self.counts[:, own], [term.at(own) for term in self.terms], where)
+        return Prediction(self.counts[:, own], [block.at(own) for block in self.blocks], where)
 
     def project(self, cube: Tensor | None = None) -> Tensor:
-        """Gradient of ``sum(cube * counts)`` by the weights; of the total, with no ``cube``.
+        """Gradient of ``sum(cube * counts)`` by the parameters; of the total, with no ``cube``.
 
         A stack of cubes gives a row for each.
         """
         weighted = self.counts if cube is None else self.take(cube) * self.counts
-        return torch.cat([(t.planes.T @ t.by_plane(weighted)).flatten(-2) for t in self.terms], -1)
+        return torch.cat(
+            [(t.spectral.T @ t.by_energy(weighted)).flatten(-2) for t in self.blocks], -1
+        )
 
     def spectrum_jacobian(self) -> Tensor:
-        """Derivatives of the sum over pixels, of shape (planes, weights)."""
-        blocks = [t.planes[:, :, None] * t.by_plane(self.counts)[:, None] for t in self.terms]
-        return torch.cat([block.flatten(1) for block in blocks], 1)
+        """Derivatives of the sum over pixels, of shape (energies, parameters)."""
+        matrices = [t.spectral[:, :, None] * t.by_energy(self.counts)[:, None] for t in self.blocks]
+        return torch.cat([matrix.flatten(1) for matrix in matrices], 1)
 
     def image_jacobian(self, rows: slice = slice(None)) -> Tensor:
-        """Derivatives of the sum over planes, of shape (pixels, weights)."""
-        counts, blocks = self.counts[:, rows], []
-        for t in self.terms:
-            if t.pixels.ndim == 2:
-                block = (counts.T @ t.planes)[:, :, None] * t.pixels[rows, None]
+        """Derivatives of the sum over planes, of shape (pixels, parameters)."""
+        counts, matrices = self.counts[:, rows], []
+        for t in self.blocks:
+            if t.spatial.ndim == 2:
+                matrix = (counts.T @ t.spectral)[:, :, None] * t.spatial[rows, None]
             else:
-                block = torch.einsum("ep,ea,epj->paj", counts, t.planes, t.pixels[:, rows])
-            blocks.append(block.flatten(1))
-        return torch.cat(blocks, 1)
+                matrix = torch.einsum("ep,ea,epj->paj", counts, t.spectral, t.spatial[:, rows])
+            matrices.append(matrix.flatten(1))
+        return torch.cat(matrices, 1)
 
     def change(self, step: Tensor) -> Tensor:
-        """First-order change of the counts for a ``step`` in the weights."""
+        """First-order change of the counts for a ``step`` in the parameters."""
         log_change = torch.zeros_like(self.counts)
-        for t, piece in zip(self.terms, step.split(self.sizes), strict=True):
-            by_plane = t.planes @ piece.view(t.planes.shape[1], -1)
-            log_change += (t.pixels @ by_plane[:, :, None])[..., 0]
+        for t, piece in zip(self.blocks, step.split(self.sizes), strict=True):
+            by_energy = t.spectral @ piece.view(t.spectral.shape[1], -1)
+            log_change += (t.spatial @ by_energy[:, :, None])[..., 0]
         return log_change * self.counts
 
     @property
     def sizes(self) -> list[int]:
-        """Number of weights in each term."""
-        return [len(t.weights) for t in self.terms]
+        """Number of parameters in each block."""
+        return [len(t.parameters) for t in self.blocks]
 
     def image_variance(self, covariance: Tensor) -> Tensor:
         """Variance of the sum over planes."""
@@ -109,14 +113,14 @@ class Part:
     def variance(self, covariance: Tensor) -> Tensor:
         """Variance of each bin."""
         relative = torch.zeros_like(self.counts)
-        for i, (one, row) in enumerate(zip(self.terms, covariance.split(self.sizes), strict=True)):
-            for two, block in list(zip(self.terms, row.split(self.sizes, 1), strict=True))[i:]:
-                relative += (1 if one is two else 2) * _diagonal(one, two, block)
+        for i, (one, row) in enumerate(zip(self.blocks, covariance.split(self.sizes), strict=True)):
+            for two, matrix in list(zip(self.blocks, row.split(self.sizes, 1), strict=True))[i:]:
+                relative += (1 if one is two else 2) * _diagonal(one, two, matrix)
         return relative.clamp_(min=0) * self.counts**2
 
 
-def fisher_block(one: Part, two: Part, weight: Tensor) -> Tensor:
-    """``sum(weight * d one * d two)`` over bins, for all pairs of their weights."""
+def fisher_block(one: Prediction, two: Prediction, weight: Tensor) -> Tensor:
+    """``sum(weight * d one * d two)`` over bins, for all pairs of their parameters."""
     out = weight.new_zeros(sum(one.sizes), sum(two.sizes))
     first, second = _overlap(one, two)
     cube = two.take(weight) * two.counts
@@ -124,17 +128,17 @@ def fisher_block(one: Part, two: Part, weight: Tensor) -> Tensor:
     if not cube.numel():
         return out
     cube *= one.counts if first is None else one.counts[:, first]
-    left, right = [t.at(first) for t in one.terms], [t.at(second) for t in two.terms]
-    blocks = [row.split(two.sizes, 1) for row in out.split(one.sizes)]
+    left, right = [t.at(first) for t in one.blocks], [t.at(second) for t in two.blocks]
+    matrices = [row.split(two.sizes, 1) for row in out.split(one.sizes)]
     sums: dict[tuple[int, int], Tensor] = {}
     for i, a in enumerate(left):
         for k, b in enumerate(right):
             mirrored = one is two and k < i
-            blocks[i][k].copy_(blocks[k][i].T if mirrored else _cross(a, b, cube, sums))
+            matrices[i][k].copy_(matrices[k][i].T if mirrored else _cross(a, b, cube, sums))
     return out
 
 
-def _overlap(one: Part, two: Part) -> tuple[Tensor | None, Tensor | None]:
+def _overlap(one: Prediction, two: Prediction) -> tuple[Tensor | None, Tensor | None]:
     """Positions of the common pixels within each part, None meaning all of them."""
     if one is two:
         return None, None
@@ -152,20 +156,22 @@ def chunks(n_rows: int, row_size: int, least: int = 256) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def _cross(one: Term, two: Term, cube: Tensor, known: dict[tuple[int, int], Tensor]) -> Tensor:
-    """The Fisher block of two terms. Terms with the same pixel features share ``known`` sums."""
-    (n_planes, a), b = one.planes.shape, two.planes.shape[1]
-    j, k = one.pixels.shape[-1], two.pixels.shape[-1]
+def _cross(
+    one: DesignBlock, two: DesignBlock, cube: Tensor, known: dict[tuple[int, int], Tensor]
+) -> Tensor:
+    """The Fisher matrix of two blocks. Terms with the same pixel features share ``known`` sums."""
+    (n_energies, a), b = one.spectral.shape, two.spectral.shape[1]
+    j, k = one.spatial.shape[-1], two.spatial.shape[-1]
     if j > k:
         return _cross(two, one, cube, known).T
-    if a * b < n_planes and one.pixels.ndim == two.pixels.ndim == 2:
-        pairs = (one.planes[:, :, None] * two.planes[:, None]).flatten(1)
-        block = _pixel_sums(one.pixels, two.pixels, pairs.T @ cube).view(a, b, j, k)
-        return block.permute(0, 2, 1, 3).reshape(a * j, b * k)
-    if (key := (id(one.pixels), id(two.pixels))) not in known:
-        known[key] = _pixel_sums(one.pixels, two.pixels, cube)
-    right = known[key][:, :, None] * two.planes[:, None, :, None]
-    return (one.planes.T @ right.flatten(1)).view(a * j, b * k)
+    if a * b < n_energies and one.spatial.ndim == two.spatial.ndim == 2:
+        pairs = (one.spectral[:, :, None] * two.spectral[:, None]).flatten(1)
+        matrix = _pixel_sums(one.spatial, two.spatial, pairs.T @ cube).view(a, b, j, k)
+        return matrix.permute(0, 2, 1, 3).reshape(a * j, b * k)
+    if (key := (id(one.spatial), id(two.spatial))) not in known:
+        known[key] = _pixel_sums(one.spatial, two.spatial, cube)
+    right = known[key][:, :, None] * two.spectral[:, None, :, None]
+    return (one.spectral.T @ right.flatten(1)).view(a * j, b * k)
 
 
 def _pixel_sums(left: Tensor, right: Tensor, cube: Tensor) -> Tensor:
@@ -176,17 +182,17 @@ def _pixel_sums(left: Tensor, right: Tensor, cube: Tensor) -> Tensor:
     return out
 
 
-def _diagonal(one: Term, two: Term, block: Tensor) -> Tensor:
-    """``d log one @ block @ d log two`` for each bin."""
-    (n_planes, a), b = one.planes.shape, two.planes.shape[1]
-    j, k = one.pixels.shape[-1], two.pixels.shape[-1]
+def _diagonal(one: DesignBlock, two: DesignBlock, matrix: Tensor) -> Tensor:
+    """``d log one @ matrix @ d log two`` for each bin."""
+    (n_energies, a), b = one.spectral.shape, two.spectral.shape[1]
+    j, k = one.spatial.shape[-1], two.spatial.shape[-1]
     if j < k:
-        return _diagonal(two, one, block.T)
-    pairs = (one.planes[:, :, None] * two.planes[:, None]).flatten(1)
-    middle = block.reshape(a, j, b, k).permute(0, 2, 1, 3).reshape(a * b, j * k)
-    few_pairs = a * b < n_planes and one.pixels.ndim == two.pixels.ndim == 2
+        return _diagonal(two, one, matrix.T)
+    pairs = (one.spectral[:, :, None] * two.spectral[:, None]).flatten(1)
+    middle = matrix.reshape(a, j, b, k).permute(0, 2, 1, 3).reshape(a * b, j * k)
+    few_pairs = a * b < n_energies and one.spatial.ndim == two.spatial.ndim == 2
     middle = (middle if few_pairs else pairs @ middle).view(-1, j, k)
-    out = block.new_empty(len(middle), one.pixels.shape[-2])
+    out = matrix.new_empty(len(middle), one.spatial.shape[-2])
     for rows in chunks(out.shape[1], len(middle) * k):
-        out[:, rows] = ((one.pixels[..., rows, :] @ middle) * two.pixels[..., rows, :]).sum(-1)
+        out[:, rows] = ((one.spatial[..., rows, :] @ middle) * two.spatial[..., rows, :]).sum(-1)
     return pairs @ out if few_pairs else out

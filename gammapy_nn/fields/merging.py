@@ -2,21 +2,21 @@
 
 A merged cell has the counts of all its pixels, and the model's value at one of them. Its mask is
 the number of such values that the present model expects in the cell. So the merged likelihood is
-that of the binned counts, exactly so at the present weights, and nothing else needs to know.
+that of the binned counts, exactly so at the present parameters, and nothing else needs to know.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from itertools import count
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from .coarse import cell_numbers
 from .likelihood import TINY
-from .linear import Term
+from .linear import DesignBlock
 from .model import Model
-from .run import Cells, Cube, Run
+from .run import Cells, Cube, Run, cell_sums
 
 N_CELLS = 500
 """The largest cells still divide the field into this many. A background needs no more."""
@@ -27,8 +27,68 @@ plus the second times the chi-square of their presence there."""
 _levels_of: WeakKeyDictionary[Cube, list[tuple[Tensor, Tensor]]] = WeakKeyDictionary()
 
 
+@dataclass(eq=False)
+class Coarse:
+    """A run summed in square cells of ``side`` pixels, for a fit of its background alone.
+
+    That needs no source's detail, so the cells are fixed and the pixels can be forgotten. Both
+    runs have the same parameters: a fit of one is a fit of the other.
+    """
+
+    run: Run
+    side: int
+    index: Tensor
+    share: Tensor
+
+    @classmethod
+    def of(cls, run: Run, n_cells: int = N_CELLS) -> "Coarse":
+        """With about ``n_cells`` cells in the fit, or more."""
+        cube, seen = run.cube, run.cube.mask.any(0)
+        area = len(cell_numbers(cube.xy[seen], 1)[0])
+        side = max(1, math.floor(math.sqrt(area / n_cells)))
+        places, own = cell_numbers(cube.xy[seen], side)
+        index = torch.zeros_like(seen, dtype=torch.long).masked_scatter_(seen, own)
+        base = run.base * cube.mask
+        weight = base.sum(0) + TINY * seen
+        new = cls(run, side, index, weight / torch.bincount(index, weight)[index])
+        spatial = {id(b.spatial): b.spatial for b in run.own + run.shared}
+        means = {key: new.mean(values) for key, values in spatial.items()}
+        own_blocks, shared = (
+            [replace(block, spatial=means[id(block.spatial)]) for block in blocks]
+            for blocks in (run.own, run.shared)
+        )
+        base = cell_sums(base, index, len(places))
+        counts = cell_sums(cube.counts, index, len(places))
+        few = Cube(counts, (base > 0).to(base), places.to(base), cube.log_energy)
+        new.run = Run(few, base, own_blocks, shared, constraint=run.constraint)
+        if cube.known is not None:
+            few.known = new.total(cube.known * cube.mask)
+        if cube.bright is not None:
+            few.bright = new.total(cube.bright * cube.mask).any(0)
+        return new
+
+    def total(self, cube: Tensor) -> Tensor:
+        """The sum in each cell of a ``cube`` that is zero outside the fit."""
+        return cell_sums(cube, self.index, len(self.run.cube.xy))
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean in each cell of ``values`` (pixels, any), weighted by the background."""
+        out = values.new_zeros(int(self.index.max()) + 1, values.shape[1])
+        return out.index_add_(0, self.index, values * self.share[:, None])
+
+
+def cell_numbers(xy: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Column and row of each square cell that holds one of ``xy``, and the cell of each."""
+    places = ((xy + 0.5) / side - 0.5).round().long()
+    low = places.amin(0)
+    stride = int(places[:, 0].max() - low[0]) + 1
+    keys = (places[:, 1] - low[1]) * stride + places[:, 0] - low[0]
+    keys, index = keys.unique(return_inverse=True)
+    return torch.stack([keys % stride, keys // stride], 1) + low, index
+
+
 def merged(model: Model) -> Model:
-    """``model`` with the same weights on fewer pixels. A soft hat or a ceiling needs them all."""
+    """``model`` with the same parameters on fewer pixels. A soft hat or a ceiling needs them all."""
     if model.off_fraction or any(run.ceiling is not None for run in model.runs):
         return model
     return replace(model, runs=[_merged_run(model, run) for run in model.runs])
@@ -40,7 +100,7 @@ def exact_loss(model: Model) -> tuple[float, float]:
     for run in model.runs:
         whole = run.cube.cells.run if run.cube.cells else run
         expected = model.expected(whole)
-        loss += whole.cube.loss(expected)
+        loss += whole.loss(expected)
         if run.cube.cells:
             total = run.cube.cells.total(expected * whole.cube.mask)
             error = model.expected(run) * run.cube.mask - total
@@ -65,15 +125,20 @@ def _merged_run(model: Model, run: Run) -> Run:
         return None if values is None else values[..., cells.pixels]
 
     # Terms that share their features go on sharing them, and the sums over them.
-    features = {id(term.pixels): term.at(cells.pixels).pixels for term in run.own + run.shared}
+    features = {id(block.spatial): block.at(cells.pixels).spatial for block in run.own + run.shared}
     own, shared = (
-        [Term(term.weights, term.planes, features[id(term.pixels)]) for term in terms]
-        for terms in (run.own, run.shared)
+        [
+            DesignBlock(block.parameters, block.spectral, features[id(block.spatial)])
+            for block in blocks
+        ]
+        for blocks in (run.own, run.shared)
     )
     weight = cells.total(fitted) / expected[:, cells.pixels]
     data = cells.total(cube.counts), weight, cube.xy[cells.pixels], cube.log_energy
-    few = Cube(*data, None, pick(cube.response), pick(cube.known), pick(cube.off), cells)
-    return Run(few, run.base.expand_as(expected)[:, cells.pixels], own, shared)
+    sphere = None if cube.sphere is None else cube.sphere[cells.pixels]
+    few = Cube(*data, None, *map(pick, (cube.response, cube.known, cube.off)), sphere, cells=cells)
+    base = run.base.expand_as(expected)[:, cells.pixels]
+    return Run(few, base, own, shared, constraint=run.constraint)
 
 
 def _leaders(levels: list[tuple[Tensor, Tensor]], background: Tensor, signal: Tensor) -> Tensor:

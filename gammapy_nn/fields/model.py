@@ -8,10 +8,10 @@ from torch import Tensor
 
 from .constraints import hat_factor
 from .likelihood import TINY, poisson_residual
-from .linear import Part, fisher_block
+from .linear import Prediction, fisher_block
+from .parameters import Parameters
 from .run import Run
 from .source import Source
-from .weights import Weights
 
 
 @dataclass(eq=False)
@@ -28,17 +28,17 @@ class Model:
     each: Callable = map
 
     @property
-    def shared_weights(self) -> list[Weights]:
-        """The weights that all runs have in common."""
-        sky = [weights for source in self.sources for weights in source.weights]
-        return [term.weights for term in self.runs[0].shared] + sky
+    def shared_parameters(self) -> list[Parameters]:
+        """The parameters that all runs have in common."""
+        sky = [parameters for source in self.sources for parameters in source.parameters]
+        return [block.parameters for block in self.runs[0].shared] + sky
 
     @property
-    def weights(self) -> list[Weights]:
-        """Each run's own weights in turn, then the shared ones."""
-        return [term.weights for run in self.runs for term in run.own] + self.shared_weights
+    def parameters(self) -> list[Parameters]:
+        """Each run's own parameters in turn, then the shared ones."""
+        return [block.parameters for run in self.runs for block in run.own] + self.shared_parameters
 
-    def parts(self, run: Run, derivatives: bool = False) -> list[Part]:
+    def parts(self, run: Run, derivatives: bool = False) -> list[Prediction]:
         """The background of ``run``, then each source in it."""
         background = run.background()
         sources = [source.part(run.cube, derivatives) for source in self.sources]
@@ -49,11 +49,13 @@ class Model:
             factor = hat_factor(image, level, run.cube.off, self.off_fraction)
             for part in sources:
                 part.counts *= factor[part.where]
-                for term in part.terms[::2]:  # a capped pixel does not follow the image's weights
-                    term.pixels = term.pixels * (factor[part.where, None] == 1)
+                for block in part.blocks[
+                    ::2
+                ]:  # a capped pixel does not follow the image's parameters
+                    block.spatial = block.spatial * (factor[part.where, None] == 1)
         return [background, *sources]
 
-    def expected(self, run: Run, parts: list[Part] | None = None) -> Tensor:
+    def expected(self, run: Run, parts: list[Prediction] | None = None) -> Tensor:
         """All expected counts of ``run``."""
         background, *sources = self.parts(run) if parts is None else parts
         return add_parts(
@@ -62,29 +64,39 @@ class Model:
 
     def loss(self) -> float:
         """Negative log-likelihood."""
-        return sum(run.cube.loss(self.expected(run)) for run in self.runs)
+        return sum(run.loss(self.expected(run)) for run in self.runs)
 
     def score(self, run: Run) -> Tensor:
-        """Gradient of the log-likelihood of ``run``, by its own weights and the shared ones."""
+        """Gradient of the log-likelihood of ``run``, by its own parameters and the shared ones."""
         parts = self.parts(run, derivatives=True)
         residual = poisson_residual(run.cube.counts, self.expected(run, parts), run.cube.mask)
-        return torch.cat([part.project(residual) for part in parts])
+        return _score(run, parts, residual)
 
     def linearise(self, run: Run) -> tuple[Tensor, Tensor]:
-        """Score and Fisher matrix of ``run``, over its own weights and then the shared ones."""
+        """Score and Fisher matrix of ``run``, over its own parameters and then the shared ones."""
         parts = self.parts(run, derivatives=True)
         expected = self.expected(run, parts)
         residual = poisson_residual(run.cube.counts, expected, run.cube.mask)
         weight = run.cube.mask / expected
-        blocks: list[list[Tensor]] = []
+        matrices: list[list[Tensor]] = []
         for i, one in enumerate(parts):
-            lower = [row[i].T for row in blocks]
-            blocks.append(lower + [fisher_block(one, two, weight) for two in parts[i:]])
-        score = torch.cat([part.project(residual) for part in parts])
-        return score, torch.cat([torch.cat(row, 1) for row in blocks])
+            lower = [row[i].T for row in matrices]
+            matrices.append(lower + [fisher_block(one, two, weight) for two in parts[i:]])
+        fisher = torch.cat([torch.cat(row, 1) for row in matrices]) if parts[1:] else matrices[0][0]
+        if run.constraint:
+            n = len(run.constraint.gradient)
+            fisher[:n, :n] += run.constraint.curvature
+        return _score(run, parts, residual), fisher
 
 
-def add_parts(cube: Tensor, parts: list[Part]) -> Tensor:
+def _score(run: Run, parts: list[Prediction], residual: Tensor) -> Tensor:
+    score = torch.cat([part.project(residual) for part in parts])
+    if run.constraint:
+        score[: len(run.constraint.gradient)] -= run.constraint_gradient()
+    return score
+
+
+def add_parts(cube: Tensor, parts: list[Prediction]) -> Tensor:
     """Add ``parts`` to ``cube``, in place."""
     for part in parts:
         if part.where is None:

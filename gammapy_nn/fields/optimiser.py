@@ -8,8 +8,8 @@ from torch import Tensor
 
 from .merging import exact_loss, merged
 from .model import Model
+from .parameters import Parameters
 from .posterior import Curvature, Posterior
-from .weights import Weights
 
 TUNE_BELOW = 100.0
 """Prior widths are tuned once a step promises less than this gain in log-likelihood."""
@@ -21,7 +21,8 @@ MISMATCH, MAX_MERGINGS = 3.0, 4
 class Fit:
     """What `minimise` found. ``loss`` is the negative log-likelihood, without the prior.
 
-    The steps were taken in the model ``merged``, and ``losses`` are its own.
+    The steps were taken in the model ``merged``, and ``losses`` are its own. ``step`` is the next
+    one, which was too small to take.
     """
 
     model: Model
@@ -32,29 +33,30 @@ class Fit:
     log_evidence: float
     losses: list[float]
     converged: bool
+    step: Tensor
 
 
 class _Vector:
-    """All weights of a model as one vector."""
+    """All parameters of a model as one vector."""
 
-    def __init__(self, weights: list[Weights]) -> None:
-        self.weights = weights
-        self.sizes = [len(w) for w in weights]
-        self.priors = list(dict.fromkeys(w.prior for w in weights))
+    def __init__(self, parameters: list[Parameters]) -> None:
+        self.parameters = parameters
+        self.sizes = [len(w) for w in parameters]
+        self.priors = list(dict.fromkeys(w.prior for w in parameters))
         self.n_groups = [len(prior.width) for prior in self.priors]
         start = {prior: sum(self.n_groups[:i]) for i, prior in enumerate(self.priors)}
-        self.group = torch.cat([w.group + start[w.prior] for w in weights])
-        self.mean = torch.cat([w.mean for w in weights])
-        self.reach = torch.cat(
-            [w.value * 0 + torch.inf if w.reach is None else w.reach for w in weights]
+        self.group = torch.cat([w.group + start[w.prior] for w in parameters])
+        self.mean = torch.cat([w.mean for w in parameters])
+        self.max_step = torch.cat(
+            [w.value * 0 + torch.inf if w.max_step is None else w.max_step for w in parameters]
         )
 
     def get(self) -> Tensor:
-        return torch.cat([w.value for w in self.weights])
+        return torch.cat([w.value for w in self.parameters])
 
     def set(self, value: Tensor) -> None:
-        for weights, piece in zip(self.weights, value.split(self.sizes), strict=True):
-            weights.value = piece
+        for parameters, piece in zip(self.parameters, value.split(self.sizes), strict=True):
+            parameters.value = piece
 
     def precision(self) -> Tensor:
         return torch.cat([prior.width for prior in self.priors])[self.group] ** -2
@@ -70,12 +72,12 @@ class _Descent:
     """The state of one minimisation."""
 
     def __init__(self, model: Model, hold_background: bool) -> None:
-        self.model, self.vector = model, _Vector(model.weights)
+        self.model, self.vector = model, _Vector(model.parameters)
         self.value, self.losses = self.vector.get(), [model.loss()]
         self.precision, self.damping = self.vector.precision(), 0.0
         self.held = torch.zeros_like(self.value)
         if hold_background:
-            n_free = sum(len(w) for source in model.sources for w in source.weights)
+            n_free = sum(len(w) for source in model.sources for w in source.parameters)
             self.held[: len(self.value) - n_free] = 1e30
 
     def penalty(self, value: Tensor) -> float:
@@ -99,7 +101,7 @@ class _Descent:
 
     def advance(self) -> float:
         """Take a step that lowers the objective, and return by how much."""
-        bent = self.vector.reach.isfinite()
+        bent = self.vector.max_step.isfinite()
         brake = (self.curvature.diagonal() + self.precision) * bent
 
         def damped(damping: float) -> Posterior:
@@ -108,7 +110,7 @@ class _Descent:
         length = 1.0
         for _ in range(14):
             step = damped(self.damping).solve(self.score) if self.damping else self.step
-            excess = float((step.abs() / self.vector.reach).max())
+            excess = float((step.abs() / self.vector.max_step).max())
             if excess <= 1.5 or self.damping >= 0.1:
                 step = step * length / max(excess, 1)
                 trials = [self._try(self.value + step)]
@@ -140,7 +142,7 @@ class _Descent:
         """Bring a step that has climbed the side of a curved valley back to its floor."""
         score = stiff.gather([self.model.score(run) for run in self.model.runs])
         step = stiff.solve(score - self.precision * (value - self.vector.mean))
-        return value + step / max(float((step.abs() / self.vector.reach).max()), 1)
+        return value + step / max(float((step.abs() / self.vector.max_step).max()), 1)
 
 
 def minimise(
@@ -150,7 +152,7 @@ def minimise(
     tune: bool = True,
     hold_background: bool = False,
 ) -> Fit:
-    """Move the model's weights to the posterior's maximum.
+    """Move the model's parameters to the posterior's maximum.
 
     It stops when a step gains less than ``tolerance`` in log-probability. ``tune`` lets the data
     choose the prior widths, and ``hold_background`` fits the sources alone.
@@ -184,4 +186,5 @@ def _descend(
     volume = 0.5 * (float(descent.precision.log().sum()) - posterior.log_determinant())
     widths = sum(float(prior.log_density()) for prior in descent.vector.priors)
     log_evidence = volume + widths - objective
-    return Fit(model, model, posterior, losses[-1], objective, log_evidence, losses, converged)
+    values = losses[-1], objective, log_evidence, losses, converged, descent.step
+    return Fit(model, model, posterior, *values)

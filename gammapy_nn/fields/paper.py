@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..utils.seeds import RandomState, member_seeds
-from .background import field_run
+from .background import map_run
 from .constraints import background_ceiling, hat_factor
 from .likelihood import log_probability, one_component, poisson_loss, poisson_residual
 from .model import Model
 from .run import Cube
 from .search import ALPHA, find_sources
-from .summary import ALL, Estimates, Key, Member, Separation
+from .summary import ALL, Estimates, Key, Member, Separation, verdict
 
 SOURCE_IMAGE, BACKGROUND_IMAGE, SPECTRUM = [2] + 5 * [10], [2] + 4 * [10], [1] + 4 * [5]
 """Number of inputs, and the width of each hidden layer."""
@@ -71,7 +71,7 @@ class PaperModel(torch.nn.Module):
             self.ceiling[: self.n_members] = background_ceiling(cube)
 
     def forward(self) -> tuple[Tensor, Tensor]:
-        """Images (members, 2, pixels) and spectra (members, planes, 2), the source first."""
+        """Images (members, 2, pixels) and spectra (members, energies, 2), the source first."""
         background = self.background_image(self.xy[:, :1] if self.flat else self.xy)
         background = torch.minimum(background, self.ceiling).expand(-1, self.xy.shape[1])
         source = background.new_zeros(background.shape)
@@ -133,12 +133,13 @@ def separate_as_published(
     loss = cube.loss(average)
     raw = cube.loss(one_component(cube.counts, cube.mask))
     tests = {"raw": 2 * (raw - loss), "smooth": 2 * (min(losses[n_members:]) - loss)}
-    run = field_run(replace(cube), "flat" if flat else "smooth", np.random.default_rng(seeds[0]))
-    p_value = find_sources(Model([run], [], off_fraction), flat or off_fraction > 0).p_value
+    run = map_run(replace(cube), "flat" if flat else "smooth")
+    p_value = find_sources(Model([run], [], off_fraction)).p_value
     total, spread = map(float, estimates["source", ALL, "total"])
     interval = max(total - 2 * spread, 0.0), total + 2 * spread
+    checked = verdict([cube], estimates, [False])
     return Separation(
-        estimates, members, 1, interval, tests["smooth"], p_value, p_value < ALPHA, tests
+        estimates, members, 1, interval, tests["smooth"], p_value, p_value < ALPHA, tests, checked
     )
 
 

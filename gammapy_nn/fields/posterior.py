@@ -1,10 +1,10 @@
-"""The Gaussian approximation to the posterior of a model's weights.
+"""The Gaussian approximation to the posterior of a model's parameters.
 
-Runs are coupled only through the shared weights, so each run's own weights are eliminated in
+Runs are coupled only through the shared parameters, so each run's own parameters are eliminated in
 turn, and the cost grows linearly with the number of runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -15,7 +15,7 @@ from .model import Model
 
 @dataclass
 class Curvature:
-    """Score and Fisher matrix of the likelihood, in blocks."""
+    """Score and Fisher matrix of the likelihood, in matrices."""
 
     score: Tensor
     own: list[Tensor]
@@ -25,8 +25,8 @@ class Curvature:
 
     @classmethod
     def of(cls, model: Model) -> "Curvature":
-        """At the model's present weights."""
-        n_shared = sum(map(len, model.shared_weights))
+        """At the model's present parameters."""
+        n_shared = sum(map(len, model.shared_parameters))
         like = model.runs[0].base
         shared_score, shared = like.new_zeros(n_shared), like.new_zeros(n_shared, n_shared)
         scores, own, mixed = [], [], []
@@ -41,14 +41,14 @@ class Curvature:
 
     def diagonal(self) -> Tensor:
         """Diagonal of the Fisher matrix."""
-        return torch.cat([block.diagonal() for block in [*self.own, self.shared]])
+        return torch.cat([matrix.diagonal() for matrix in [*self.own, self.shared]])
 
 
 class Posterior:
     """The inverse of a Fisher matrix plus a diagonal ``precision``."""
 
     def __init__(self, curvature: Curvature, precision: Tensor) -> None:
-        self.sizes = [len(block) for block in curvature.own] + [len(curvature.shared)]
+        self.sizes = [len(matrix) for matrix in curvature.own] + [len(curvature.shared)]
         *precisions, last = (precision + 1e-13 * curvature.diagonal()).split(self.sizes)
         reduced = curvature.shared + torch.diag(last)
         self.factors, self.gains, self.each = [], [], curvature.each
@@ -83,15 +83,29 @@ class Posterior:
         return torch.cat([*pieces, self.shared_covariance.diagonal()])
 
     def covariance(self, run: int) -> Tensor:
-        """Covariance of one run's own weights and the shared ones."""
+        """Covariance of one run's own parameters and the shared ones."""
         mixed = -self.gains[run] @ self.shared_covariance
         own = torch.cholesky_inverse(self.factors[run]) - mixed @ self.gains[run].T
         return torch.cat(
             [torch.cat([own, mixed], 1), torch.cat([mixed.T, self.shared_covariance], 1)]
         )
 
+    def propagate(
+        self, runs: list[int], jacobians: Iterable[Tensor], step: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For sums over these ``runs``, from their Jacobian in each: how they change with a
+        ``step`` in the parameters, and their covariance."""
+        steps, zero = step.split_with_sizes(self.sizes), step.new_zeros(())
+        change, total, shared = zero, zero, zero
+        for run, jacobian in zip(runs, jacobians, strict=True):
+            own, rest = jacobian.split_with_sizes([self.sizes[run], self.sizes[-1]], 1)
+            whitened = torch.linalg.solve_triangular(self.factors[run], own.T, upper=False)
+            total, shared = total + whitened.T @ whitened, shared + rest - own @ self.gains[run]
+            change = change + own @ steps[run] + rest @ steps[-1]
+        return change, total + shared @ self.shared_covariance @ shared.T
+
     def gather(self, gradients: list[Tensor]) -> Tensor:
-        """One vector over all weights, from each run's vector over its own and the shared ones."""
+        """One vector over all parameters, from each run's vector over its own and the shared ones."""
         pairs = list(zip(gradients, self.sizes, strict=False))
         shared = torch.stack([gradient[..., n:] for gradient, n in pairs]).sum(0)
         return torch.cat([*(gradient[..., :n] for gradient, n in pairs), shared], -1)
@@ -102,7 +116,7 @@ class Posterior:
 
 
 def _eliminate(own: Tensor, mixed: Tensor, precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A run's Cholesky factor, how its weights follow the shared ones, and what those lose."""
+    """A run's Cholesky factor, how its parameters follow the shared ones, and what those lose."""
     factor = _cholesky(own + torch.diag(precision))
     gain = torch.cholesky_solve(mixed, factor) if mixed.numel() else mixed
     return factor, gain, mixed.T @ gain

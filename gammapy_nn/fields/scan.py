@@ -1,8 +1,14 @@
-"""Matched filters over position, size, shape and spectrum: where to put the next unit."""
+"""Matched filters over position, size, shape and spectrum: where the next source component goes.
+
+Each filter's best place is found on the residuals. Its significance there counts all the freedom
+of the fitted model, which takes in most of a wide source.
+"""
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 import torch
 from scipy.fft import next_fast_len
@@ -15,114 +21,247 @@ from .optimiser import Fit
 from .run import Run
 from .source import Energies
 
-TILTS = (0.0, 0.7, -0.7)
+TILT = 0.45
+TILTS = (0.0, TILT, -TILT)
 """Trial spectra: the response's own, harder and softer."""
 
-SHAPES = ((1.4, 0, 2), (2.0, 0, 2), (2.5, 0, 6), (3.5, 0, 6), (1.2, 3.4, 2), (1.2, 4.8, 2))
-"""Width, ring radius and power of the filters: Gaussians, disks and rings. Sizes are in cells,
-which double from level to level."""
 
-POINT = (0.8, 0, 2)
-REACH = 9
-"""No filter reaches further, in cells."""
+class Filter(NamedTuple):
+    """``exp(-(distance / width) ** power)``, with the distance from a centre or from a ``ring``.
 
-INDEPENDENT = 0.25
-"""Neighbouring filters see the same peaks: in noise, they count as this share of their number."""
-RARE = 1.5
-"""Of peaks as rare as one in a hundred fields, they share fewer: there are this many times more.
-Both numbers come from simulated empty fields of 25 to 100 pixels a side."""
+    An ellipse has the same area, this axis ``ratio`` and its major axis at ``angle`` from x.
+    """
 
-Shape = tuple[float, float, int]
+    width: float
+    ring: float = 0.0
+    power: float = 2
+    ratio: float = 1.0
+    angle: float = 0.0
+
+    def at(self, dx: Tensor, dy: Tensor) -> Tensor:
+        """Its value at these offsets."""
+        if self.ratio != 1:
+            cos, sin, root = math.cos(self.angle), math.sin(self.angle), math.sqrt(self.ratio)
+            dx, dy = (cos * dx + sin * dy) / root, (cos * dy - sin * dx) * root
+        square = torch.hypot(dx, dy).sub_(self.ring).div_(self.width).square_()
+        return square.pow_(self.power / 2).clamp_(max=60).neg_().exp_()
+
+    def scaled(self, factor: float) -> "Filter":
+        """The same shape, larger by ``factor``."""
+        return self._replace(width=self.width * factor, ring=self.ring * factor)
+
+    @property
+    def size(self) -> float:
+        """Its outer radius."""
+        return self.width + self.ring
+
+    @property
+    def turns(self) -> list["Filter"]:
+        """Itself at as many angles as differ."""
+        n = 1 if self.ratio == 1 else math.ceil(1.2 * self.ratio)
+        return [self._replace(angle=math.pi * i / n) for i in range(n)]
+
+
+POINT = Filter(0.8)
+ROUND = (
+    *(Filter(1.4), Filter(2.0)),
+    *(Filter(2.5, power=6), Filter(3.5, power=6)),
+    *(Filter(1.2, ring=3.4), Filter(1.2, ring=4.8)),
+)
+"""Gaussians, disks and rings. Sizes are in cells, which double from level to level."""
+LONG = tuple(Filter(1.4 * math.sqrt(ratio), ratio=ratio) for ratio in (3.0, 10.0))
+LONG_WIDTHS = (0.07, 0.33)
+"""Ellipses and ridges, and the range of their narrow width in units of the field's radius."""
+
+NEIGHBOURS = {"size": 2 * math.sqrt(2) / 3, "spectrum": math.exp(-(TILT**2) / 2)}
+"""Correlation in noise of two Gaussian filters that differ by one step."""
+
+CHART_CENTRES = [
+    [(0, a, b * (1 + math.sqrt(5)) / 2)[(i + k) % 3] for i in range(3)]
+    for a, b, k in product((-1, 1), (-1, 1), range(3))
+]
+"""A sphere is searched in twelve flat charts, about the corners of an icosahedron."""
 
 
 @dataclass
 class Candidate:
-    """The best place for one filter. ``log_p`` allows for its positions, not for other filters.
+    """The best place for one filter, in the flat chart of ``axes``.
 
-    ``sigma`` is the significance at this one place.
+    ``score`` is the derivative of the log-likelihood by the filter's amplitude, with its
+    ``variance`` and third cumulant, and ``sigma`` the significance at this one place. It was chosen
+    among ``n_cells`` cells of ``cell`` pixels.
     """
 
     x: float
     y: float
-    width: float
-    radius: float
-    power: float
-    tilt: float
-    score: float
-    variance: float
-    skew: float
-    n_cells: float
-    cell: int
-    sigma: float
-
-    @classmethod
-    def gaussian(cls, x: float, y: float, width: float) -> "Candidate":
-        """A filter with the response's own spectrum, which has not been tried yet."""
-        return cls(x, y, width, 0, 2, 0, score=0, variance=1, skew=0, n_cells=1, cell=1, sigma=0)
+    shape: Filter
+    tilt: float = 0.0
+    axes: Tensor | None = field(default=None, repr=False)
+    score: float = 0.0
+    variance: float = 1.0
+    skew: float = 0.0
+    sigma: float = 0.0
+    n_cells: float = 1
+    cell: int = 1
 
     @property
     def log_p(self) -> float:
-        """Log of the expected number of higher peaks in noise (their Euler characteristic)."""
-        z = max(self.sigma, 1.0)
-        roughness = (self.cell / self.width) ** 2 * (0.5 if self.radius else self.power**0.7 / 1.6)
+        """Log of the expected number of this filter's higher peaks in noise.
+
+        That is their Euler characteristic.
+        """
+        z, shape = max(self.sigma, 1.0), self.shape
+        roughness = (self.cell / shape.width) ** 2 * (0.5 if shape.ring else shape.power**0.7 / 1.6)
         peaks = self.n_cells * roughness * z / (2 * math.pi) ** 1.5
         tail = 1 / (z * math.sqrt(2 * math.pi))
-        return math.log(min(peaks + tail, max(self.n_cells, 1) * tail)) - z**2 / 2
+        trials = len(shape.turns) * min(peaks + tail, max(self.n_cells, 1) * tail)
+        return math.log(trials) - z**2 / 2
 
     def profile(self, xy: Tensor) -> Tensor:
-        """The filter at positions ``xy``."""
-        distance = (xy[:, 0] - self.x).square_().add_((xy[:, 1] - self.y).square_()).sqrt_()
-        return _profile(distance, self.width, self.radius, self.power)
+        """The filter at positions ``xy`` of its chart."""
+        return self.shape.at(xy[:, 0] - self.x, xy[:, 1] - self.y)
 
     @property
     def counts(self) -> float:
-        """Amplitude of the unit that starts here, for a response that sums to one in a pixel."""
-        area = math.pi * self.width * (self.width + 2 * math.sqrt(math.pi) * self.radius)
+        """Amplitude of a component that starts here, for a response that sums to one in a pixel."""
+        width, ring = self.shape[:2]
+        area = math.pi * width * (width + 2 * math.sqrt(math.pi) * ring)
         return area * max(self.score / self.variance, self.variance**-0.5)
 
 
-def scan(fit: Fit, energies: Energies, largest: float) -> tuple[list[Candidate], float]:
-    """The best candidate of each filter up to ``largest`` pixels in size, the best first.
+@dataclass
+class Scanner:
+    """Scans fields of this ``radius`` with filters up to ``largest``, both in pixels."""
 
-    Also returns the chance that noise gives one as good, in any filter.
-    """
-    model = fit.model
-    low = torch.stack([run.cube.xy.amin(0) for run in model.runs]).amin(0)
-    high = torch.stack([run.cube.xy.amax(0) for run in model.runs]).amax(0)
-    nx, ny = ((high - low).round().long() + 1).tolist()
-    grid = low.new_zeros(3, len(TILTS), ny * nx)
-    for run in model.runs:
+    energies: Energies
+    radius: float
+    largest: float
+
+    def candidates(self, fit: Fit, free: bool = True) -> list[Candidate]:
+        """The best candidate of each filter, the least likely in noise first.
+
+        Unless the model is ``free``, it is taken as exact.
+        """
+        runs, best = fit.model.runs, dict[Filter, Candidate]()
+        sums = torch.cat([self._cumulants(fit.model, run) for run in runs], 2)
+        for axes, near, own in _charts(runs):
+            xy = torch.cat([run.cube.flat(axes) for run in runs])
+            for new in self._scan_chart(sums[..., near], xy[near], own):
+                new.axes, key = axes, new.shape._replace(angle=0)
+                pair = [new, best[key]] if key in best else [new]
+                best[key] = max(pair, key=lambda c: c.sigma)
+                best[key].n_cells = sum(c.n_cells for c in pair)
+        found = list(best.values())
+        # The fit has absorbed so much of a wide source that its residual alone says little.
+        worth = [c for c in found if c.sigma > 1.5 or c.shape.size > 0.2 * self.radius]
+        if free and worth:
+            score, variance, left = self.profiled_scores(worth, fit)
+            skew = score.new_tensor([c.skew / c.variance**1.5 for c in worth]) * left**1.5
+            rows = torch.stack([score, left, skew, _significance(score, left, skew)], 1).tolist()
+            for c, row in zip(worth, rows, strict=True):
+                c.score, c.variance, c.skew, c.sigma = row
+        return sorted(found, key=lambda c: c.log_p)
+
+    def expected_peaks(self, candidate: Candidate, n_filters: int) -> float:
+        """How many peaks as rare as ``candidate`` noise gives in a scan of ``n_filters``.
+
+        Each filter counts only with the peaks that its neighbour does not share (Hunter's bound).
+        """
+        own = {
+            name: math.erf(max(candidate.sigma, 2.0) * math.sqrt((1 - rho) / (1 + rho) / 2))
+            for name, rho in NEIGHBOURS.items()
+        }
+        n_spectra = 1 + (len(TILTS) - 1) * own["spectrum"] * (len(self.energies.t) > 1)
+        return (1 + (n_filters - 1) * own["size"]) * n_spectra * math.exp(candidate.log_p)
+
+    def profiled_scores(self, trials: list[Candidate], fit: Fit) -> tuple[Tensor, Tensor, Tensor]:
+        """Each trial's score, its variance, and what the fitted parameters leave of that."""
+        runs = zip(fit.model.runs, fit.merged.runs, strict=True)
+        by_run = [self._projections(trials, fit.model, *pair) for pair in runs]
+        scores, variances, overlaps = zip(*by_run, strict=True)
+        score, variance = torch.stack(scores).sum(0), torch.stack(variances).sum(0)
+        overlap = fit.posterior.gather(list(overlaps))
+        left = variance - (overlap * fit.posterior.solve(overlap)).sum(1)
+        # Merged pixels are good to a small share of the whole variance.
+        return score - overlap @ fit.step, variance, torch.maximum(left, 1e-3 * variance) + TINY
+
+    def _cumulants(self, model: Model, run: Run) -> Tensor:
+        """Of the score in each pixel, of shape (3, tilts, pixels)."""
         cube, expected = run.cube, model.expected(run)
         assert cube.response is not None
-        spectra = (low.new_tensor(TILTS)[:, None] * energies.t[energies.index(cube)]).exp()
+        t = self.energies.t[self.energies.index(cube)]
+        spectra = (t.new_tensor(TILTS)[:, None] * t).exp()
         ratio = cube.response * cube.mask / expected
-        cumulants = [
-            spectra @ (cube.response * poisson_residual(cube.counts, expected, cube.mask)),
-            spectra**2 @ (ratio * cube.response),
-            spectra**3 @ (ratio**2 * cube.response),
-        ]
-        column, row = (cube.xy - low).round().long().T
-        grid.index_add_(2, row * nx + column, torch.stack(cumulants))
-    grid, cell, candidates = grid.view(3, len(TILTS), ny, nx), 1, []
-    shapes: list[Shape] = [POINT] + [s for s in SHAPES if sum(s[:2]) <= largest]
-    while shapes:
-        candidates += _peaks(grid, shapes, cell, low)
-        grid = 4 * torch.nn.functional.avg_pool2d(_even(grid), 2)
-        cell *= 2
-        shapes = [s for s in SHAPES if sum(s[:2]) * cell <= largest]
-    _allow_for_fit([c for c in candidates if c.sigma > 1.5], fit, energies)
-    candidates.sort(key=lambda c: c.log_p)
-    expected_peaks = RARE * n_trials(candidates, energies) * math.exp(candidates[0].log_p)
-    return candidates, -math.expm1(-expected_peaks)
+        first = spectra @ (cube.response * poisson_residual(cube.counts, expected, cube.mask))
+        higher = (spectra ** (k + 1) @ (ratio**k * cube.response) for k in (1, 2))
+        return torch.stack([first, *higher])
+
+    def _scan_chart(self, sums: Tensor, xy: Tensor, own: Tensor | None) -> list[Candidate]:
+        """The peak of each filter among the ``own`` positions."""
+        low = xy.amin(0)
+        column, row = (xy - low).round().long().T
+        nx, ny = int(column.max()) + 1, int(row.max()) + 1
+        grid = sums.new_zeros(4, len(TILTS), ny * nx)
+        allowed = sums[1:2] if own is None else sums[1:2] * own
+        grid.index_add_(2, row * nx + column, torch.cat([sums, allowed]))
+        grid, cell, found = grid.view(4, len(TILTS), ny, nx), 1, []
+        filters = [POINT] + [f for f in ROUND if f.size <= self.largest]
+        while filters:
+            found += _peaks(grid, tuple(filters), cell, low)
+            if LONG_WIDTHS[0] < 1.4 * cell / self.radius < LONG_WIDTHS[1]:
+                turned = (f for shape in LONG for f in shape.turns)
+                found += _peaks(grid[:, :1], tuple(turned), cell, low)
+            padding = 0, grid.shape[-1] % 2, 0, grid.shape[-2] % 2
+            grid = 4 * torch.nn.functional.avg_pool2d(torch.nn.functional.pad(grid, padding), 2)
+            cell *= 2
+            filters = [f for f in ROUND if f.size * cell <= self.largest]
+        return found
+
+    def _projections(
+        self, trials: list[Candidate], model: Model, run: Run, merged: Run
+    ) -> list[Tensor]:
+        """Each trial's score in ``run``, its variance, and its covariance with the parameters'."""
+        cube, cells, parts = run.cube, merged.cube.cells, model.parts(merged, derivatives=True)
+        assert cube.response is not None
+        expected = model.expected(run, None if cells else parts)
+        response = cube.response * cube.mask
+        ratio = response / expected
+        residual, information = ratio * (cube.counts - expected), ratio * response
+        if cells:
+            ratio, share = cells.total(response) / model.expected(merged, parts), response.sum(0)
+            share /= cells.total(share[None])[0, cells.index] + TINY
+        t, found = self.energies.t[self.energies.index(cube)], []
+        for rows in chunks(len(trials), max(ratio.numel(), len(cube.xy)), least=1):
+            spectra = (t.new_tensor([c.tilt for c in trials[rows]])[:, None] * t).exp()
+            images = torch.stack([c.profile(cube.flat(c.axes)) for c in trials[rows]])
+            scores = (spectra * (images @ residual.T)).sum(1)
+            variances = (spectra**2 * (images**2 @ information.T)).sum(1)
+            images = cells.total(images * share) if cells else images
+            weighted = ratio * spectra[:, :, None] * images[:, None]
+            found.append((scores, variances, torch.cat([p.project(weighted) for p in parts], 1)))
+        return [torch.cat(pieces) for pieces in zip(*found, strict=True)]
 
 
-def n_trials(candidates: list[Candidate], energies: Energies) -> float:
-    """The number of independent filters behind the ``candidates`` of one scan."""
-    return INDEPENDENT * len(candidates) * (len(TILTS) if len(energies.t) > 1 else 1)
+def chart_axes(centre: Tensor) -> Tensor:
+    """Three orthogonal unit vectors, the last along ``centre``."""
+    centre = centre / centre.norm()
+    first = torch.linalg.cross(centre, torch.eye(3).to(centre)[centre.abs().argmin()])
+    first = first / first.norm()
+    return torch.stack([first, torch.linalg.cross(centre, first), centre])
 
 
-def _profile(distance: Tensor, width: float, radius: float, power: float) -> Tensor:
-    return (distance - radius).div_(width).square_().pow_(power / 2).clamp_(max=60).neg_().exp_()
+def _charts(runs: list[Run]) -> list[tuple[Tensor | None, Tensor | slice, Tensor | None]]:
+    """For each: its axes, the pixels that it shows, and those among them that are nearest to it."""
+    spheres = [run.cube.sphere for run in runs if run.cube.sphere is not None]
+    if not spheres:
+        return [(None, slice(None), None)]
+    centres = torch.nn.functional.normalize(spheres[0].new_tensor(CHART_CENTRES))
+    cosines = torch.nn.functional.normalize(torch.cat(spheres)) @ centres.T
+    nearest, near = cosines.argmax(1), cosines > 0.4
+    return [
+        (chart_axes(centres[i]), near[:, i], nearest[near[:, i]] == i)
+        for i in nearest.unique().tolist()
+    ]
 
 
 def _significance(score: Tensor, variance: Tensor, skew: Tensor) -> Tensor:
@@ -134,85 +273,44 @@ def _significance(score: Tensor, variance: Tensor, skew: Tensor) -> Tensor:
     return torch.where(excess < 1e-4, mean * excess**2, exact).sqrt()
 
 
-def _even(grid: Tensor) -> Tensor:
-    return torch.nn.functional.pad(grid, (0, grid.shape[-1] % 2, 0, grid.shape[-2] % 2))
+def _kernels(filters: tuple[Filter, ...], half: int, size: tuple[int, int]) -> Tensor:
+    """Fourier transforms of the filters, their squares and their cubes, out to ``half`` cells."""
+    steps = torch.arange(-half, half + 1, dtype=torch.float64)
+    profiles = torch.stack([f.at(steps, steps[:, None]) for f in filters])
+    return torch.fft.rfft2(torch.stack([profiles, profiles**2, profiles**3])[:, :, None], size)
 
 
-@cache
-def _kernel(width: float, radius: float, power: int) -> Tensor:
-    """The filter, its square and its cube, out to `REACH` cells."""
-    steps = torch.arange(-REACH, REACH + 1, dtype=torch.float64)
-    profile = _profile(torch.hypot(steps[:, None], steps), width, radius, power)
-    return torch.stack([profile, profile**2, profile**3])[:, None]
+_small_kernels = lru_cache(maxsize=16)(_kernels)
 
 
-def _peaks(grid: Tensor, shapes: list[Shape], cell: int, low: Tensor) -> list[Candidate]:
+def _peaks(grid: Tensor, filters: tuple[Filter, ...], cell: int, low: Tensor) -> list[Candidate]:
     """The highest peak of each filter on one level's grid of cumulants."""
     ny, nx = grid.shape[-2:]
-    size = next_fast_len(ny + REACH, True), next_fast_len(nx + REACH, True)
-    transform, seen = torch.fft.rfft2(grid, size), grid[1, 0] > 0
-    corner, n_cells, peaks = (low + (cell - 1) / 2).tolist(), int(seen.sum()), []
-    for rows in chunks(len(shapes), 4 * transform.numel(), least=1):
-        kernels = torch.stack([_kernel(*shape) for shape in shapes[rows]], 1).to(grid)
-        filtered = torch.fft.irfft2(transform[:, None] * torch.fft.rfft2(kernels, size), size)
-        filtered = filtered[..., REACH : REACH + ny, REACH : REACH + nx].flatten(-2)
+    half = max(math.ceil(2 * f.width * math.sqrt(f.ratio) + f.ring) for f in filters)
+    half = min(half, max(ny, nx))
+    size = (
+        next_fast_len(max(ny, half + 1) + half, True),
+        next_fast_len(max(nx, half + 1) + half, True),
+    )
+    transform, allowed = torch.fft.rfft2(grid[:3], size), grid[3, 0].flatten() > 0
+    # A ring's centre needs no data, but must be in the chart's own part.
+    elsewhere = (grid[1, 0].flatten() > 0) & ~allowed
+    corner, n_cells, peaks = (low + (cell - 1) / 2).tolist(), int(allowed.sum()), []
+    kernels = _small_kernels if math.prod(size) < 150**2 else _kernels
+    for rows in chunks(len(filters), transform.numel(), least=1):
+        product = transform[:, None] * kernels(filters[rows], half, size).to(grid.device)
+        filtered = torch.fft.irfft2(product, size)[..., half : half + ny, half : half + nx]
+        filtered = filtered.flatten(-2)
         # Rounding in the transform leaves noise where the cumulants are far below their peak.
         filtered[1:] += 1e-13 * filtered[1:].amax(-1, keepdim=True) + TINY
         sigmas = _significance(*filtered).nan_to_num_(0.0)
-        for i, (width, radius, power) in enumerate(shapes[rows]):
-            sigma = sigmas[i] if radius else sigmas[i] * seen.flatten()
+        for i, shape in enumerate(filters[rows]):
+            sigma = sigmas[i] * (~elsewhere if shape.ring else allowed)
             tilt, place = divmod(int(sigma.argmax()), ny * nx)
             x, y = corner[0] + cell * (place % nx), corner[1] + cell * (place // nx)
-            shape = width * cell, radius * cell, power, TILTS[tilt]
-            score, variance, skew = filtered[:, i, tilt, place].tolist()
-            height = float(sigma[tilt, place])
-            peaks.append(Candidate(x, y, *shape, score, variance, skew, n_cells, cell, height))
+            values = *filtered[:, i, tilt, place].tolist(), float(sigma[tilt, place])
+            trials = n_cells * (shape.angle == 0)  # its other angles are merged with this one
+            peaks.append(
+                Candidate(x, y, shape.scaled(cell), TILTS[tilt], None, *values, trials, cell)
+            )
     return peaks
-
-
-def profiled_scores(
-    candidates: list[Candidate], fit: Fit, energies: Energies
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each candidate's score, its variance, and what the fitted weights leave of that."""
-    runs = zip(fit.model.runs, fit.merged.runs, strict=True)
-    by_run = [_projections(candidates, fit.model, *pair, energies) for pair in runs]
-    scores, variances, overlaps = zip(*by_run, strict=True)
-    score, variance = torch.stack(scores).sum(0), torch.stack(variances).sum(0)
-    overlap = fit.posterior.gather(list(overlaps))
-    return score, variance, variance - (overlap * fit.posterior.solve(overlap)).sum(1)
-
-
-def _allow_for_fit(candidates: list[Candidate], fit: Fit, energies: Energies) -> None:
-    """Take from each variance the share that the fitted weights have already absorbed."""
-    if not candidates:
-        return
-    score, variance, left = profiled_scores(candidates, fit, energies)
-    left = torch.maximum(left, 0.1 * variance) + TINY
-    skew = score.new_tensor([c.skew / c.variance**1.5 for c in candidates]) * left**1.5
-    values = torch.stack([score, left, skew, _significance(score, left, skew)], 1).tolist()
-    for candidate, row in zip(candidates, values, strict=True):
-        candidate.score, candidate.variance, candidate.skew, candidate.sigma = row
-
-
-def _projections(
-    candidates: list[Candidate], model: Model, run: Run, merged: Run, energies: Energies
-) -> list[Tensor]:
-    """Each candidate's score in ``run``, its variance, and its covariance with the weights'."""
-    cube, cells, parts = run.cube, merged.cube.cells, model.parts(merged, derivatives=True)
-    assert cube.response is not None
-    expected, response = model.expected(run, None if cells else parts), cube.response * cube.mask
-    ratio = response / expected
-    residual, information = ratio * (cube.counts - expected), ratio * response
-    if cells:
-        ratio, share = cells.total(response) / model.expected(merged, parts), response.sum(0)
-        share /= cells.total(share[None])[0, cells.index] + TINY
-    t, found = energies.t[energies.index(cube)], []
-    for rows in chunks(len(candidates), max(ratio.numel(), len(cube.xy)), least=1):
-        spectra = (t.new_tensor([c.tilt for c in candidates[rows]])[:, None] * t).exp()
-        images = torch.stack([c.profile(cube.xy) for c in candidates[rows]])
-        scores = (spectra * (images @ residual.T)).sum(1)
-        variances = (spectra**2 * (images**2 @ information.T)).sum(1)
-        images = cells.total(images * share) if cells else images
-        weighted = ratio * spectra[:, :, None] * images[:, None]
-        found.append((scores, variances, torch.cat([part.project(weighted) for part in parts], 1)))
-    return [torch.cat(pieces) for pieces in zip(*found, strict=True)]

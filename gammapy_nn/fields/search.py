@@ -1,4 +1,4 @@
-"""Grow the sources unit by unit, for as long as the data ask for more."""
+"""Add source components one by one, for as long as the counts ask for more; then test them."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,38 +6,51 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from . import priors
+from .components import (
+    N_PARAMETERS,
+    component_images,
+    component_sizes,
+    join_components,
+    new_component,
+)
 from .likelihood import TINY
 from .model import Model
 from .optimiser import Fit, minimise
-from .scan import Candidate, n_trials, scan
+from .run import Run, field_radius, moved
+from .scan import Candidate, Scanner
 from .source import Energies, Source
-from .units import join_units, new_unit, unit_images, unit_sizes
 
 ALPHA = 0.01
 """A source is accepted when noise would give one as good in fewer than this share of fields."""
 
+SEED_ALPHA = 0.08
+"""A first source is tried at this p-value, since the priors may have widened to absorb it."""
+
 WING_ALPHA, WING_SIGMA = 0.125, 3.3
-"""A small unit joins a source at this chance in noise, and never below this significance."""
+"""A small component joins a source at this p-value, and never below this significance."""
 
 WIDE = 0.25
-"""Size above which a unit could be background, in units of the field's radius."""
-
-LUMPY = 8.0
-"""Log of the prior odds against a lump in the background that is the strongest thing there."""
+"""Size above which a component could be background, in units of the field's radius."""
 
 TOUCHING = 0.2
+"""Overlap above which a new component belongs to a source."""
+
+MAX_COMPONENTS = 40
+
+SPHERE_LARGEST = 0.4
+"""Of a source on a sphere, in radians."""
 
 
 @dataclass
 class Detection:
-    """The outcome of a search: the fit with sources, the fit without, and their comparison."""
+    """The outcome of a search: its fit, the loss without sources, and the best candidate then."""
 
     fit: Fit
     null_loss: float
     p_value: float
     best: Candidate
-    energies: Energies
-    largest: float
+    search: "Search"
 
 
 class Snapshot:
@@ -45,22 +58,18 @@ class Snapshot:
 
     def __init__(self, fit: Fit) -> None:
         self.fit = fit
-        self.state = [(w, w.value, w.prior.width, w.prior.released) for w in fit.model.weights]
+        self.state = [(p, p.value, p.prior.width, p.prior.released) for p in fit.model.parameters]
 
     def restore(self) -> Fit:
-        """Put the weights back, and return the fit that belongs to them."""
-        for weights, value, width, released in self.state:
-            weights.value, weights.prior.width, weights.prior.released = value, width, released
+        """Put the parameters back, and return the fit that belongs to them."""
+        for p, value, width, released in self.state:
+            p.value, p.prior.width, p.prior.released = value, width, released
         return self.fit
 
 
-def find_sources(model: Model, fills_field: bool = False) -> Detection:
-    """Fit the background of ``model``, add the sources that the counts show, and test them.
-
-    ``fills_field`` allows sources as wide as the field, which only a rigid background can be
-    told from.
-    """
-    search, fit = Search.start(model, fills_field)
+def find_sources(model: Model, max_components: int = MAX_COMPONENTS) -> Detection:
+    """Fit the background of ``model``, add the sources that the counts show, and test them."""
+    search, fit = Search.start(model, max_components=max_components)
     return search.test(search.settle(search.grow(fit)))
 
 
@@ -68,162 +77,211 @@ def find_sources(model: Model, fills_field: bool = False) -> Detection:
 class Search:
     """The steps of `find_sources`.
 
-    Sizes are in pixels: the ``largest`` filter, and above which a unit is ``wide``. A first source
-    is tried at the chance ``seed_alpha`` in noise; `ALPHA` is tested after the fit.
+    ``fills_field`` allows sources as wide as the field. Only a rigid background, or one that other
+    runs constrain, can be told from those. ``largest`` is in pixels, as in `priors.LARGEST`.
     """
 
-    energies: Energies
-    largest: float
-    wide: float
+    scanner: Scanner
     fills_field: bool
-    max_units: int = 40
-    seed_alpha: float = 0.08
+    largest: float
+    max_components: int
 
     @classmethod
-    def start(cls, model: Model, fills_field: bool = False) -> tuple["Search", Fit]:
-        """A search of ``model``, and the fit of a stiff background, which swallows no source."""
-        fit = minimise(model, tolerance=0.3)
+    def start(
+        cls, model: Model, level_known: bool = False, max_components: int = MAX_COMPONENTS
+    ) -> tuple["Search", Fit]:
+        """A search of ``model``, and a first fit whose capped background swallows no source.
+
+        ``level_known`` says that runs on other fields tell the level of the background.
+        """
+        dim = [
+            run if run.cube.bright is None else replace(run, cube=run.cube.without(run.cube.bright))
+            for run in model.runs
+        ]
+        fit = minimise(replace(model, runs=dim), tolerance=0.3)
         _set_responses(model)
-        energies = Energies.of([run.cube for run in model.runs])
-        xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
-        radius = math.sqrt(2 * float(xy.var(0, correction=0).sum()))
-        largest = (1.0 if fills_field else 0.85) * radius
-        return cls(energies, largest, WIDE * radius, fills_field), fit
+        cubes = [run.cube for run in model.runs]
+        radius = field_radius(cubes)
+        rigid = model.off_fraction > 0 or all(len(run.own) == 1 for run in model.runs)
+        widest = radius * (2.5 if level_known else 1.0 if rigid else priors.LARGEST)
+        if cubes[0].sphere is not None:
+            widest = min(widest, SPHERE_LARGEST * float(cubes[0].sphere[0].norm()))
+        search = cls(
+            Scanner(Energies.of(cubes), radius, widest),
+            rigid or all(run.constraint for run in model.runs),
+            math.inf if rigid else widest,
+            max_components,
+        )
+        return search, fit if dim == model.runs else search._outshining(model)
+
+    def grow(self, fit: Fit) -> Fit:
+        """Add components until no candidate is significant."""
+        while n_components(fit.model) < self.max_components:
+            grown = self._add_best(fit, self.scanner.candidates(fit))
+            if grown is None:
+                break
+            fit = minimise(grown.model, 25, tolerance=0.3)
+        return fit
 
     def settle(self, fit: Fit) -> Fit:
-        """Let the data choose the background's stiffness, and drop what that makes needless.
+        """Let the data choose the background's priors, and drop what that makes needless.
 
         If some sources are wide, the other explanation is tried too, a loose background without
         them, and the evidence decides.
         """
         fit = prune(_released(fit.model, restart=False))
-        if self.n_wide(fit.model) and any(w.prior.loose is not None for w in fit.model.weights):
+        compact = self._without_wide(fit.model)
+        capped = any(p.prior.cap is not None for p in fit.model.parameters)
+        if capped and n_components(compact) < n_components(fit.model):
             stiff = Snapshot(fit)
-            loose = prune(self.grow(_released(self.without_wide(fit.model), restart=True)))
-            odds = 0.0 if loose.model.sources else LUMPY
-            fit = loose if self.merit(loose) > self.merit(fit) + odds else stiff.restore()
+            loose = prune(self.grow(_released(compact, restart=True)))
+            odds = 0.0 if loose.model.sources else priors.STRUCTURE_LOG_ODDS
+            fit = loose if _log_odds(loose) > _log_odds(fit) + odds else stiff.restore()
         return fit
 
     def test(self, fit: Fit) -> Detection:
         """Compare ``fit`` with the background alone.
 
-        That keeps the stiffness found with the sources in place: real structure in the background
-        has loosened it by then, and a real source has not.
+        That keeps the priors found with the sources in place: real structure in the background
+        has widened them by then, and a real source has not.
         """
         state = Snapshot(fit)
         null = minimise(replace(fit.model, sources=[]), tolerance=0.1, tune=False)
-        candidates, p_value = scan(null, self.energies, self.largest)
+        candidates = self.scanner.candidates(null)
+        p_value = -math.expm1(-self.scanner.expected_peaks(candidates[0], len(candidates)))
+        if fit.model.sources:
+            # A background that has bent under a very bright source leaves the filters little.
+            gain = null.objective - fit.objective
+            overwhelming = gain > 100 * n_components(fit.model)
+            p_value = min(p_value, math.exp(-gain / 2) if overwhelming else 1.0)
         if p_value >= ALPHA:
             fit = null
         elif fit.model.sources:
             fit = state.restore()
         else:  # structure that no source of limited size explains
             fit, p_value = null, 1.0
-        return Detection(fit, null.loss, p_value, candidates[0], self.energies, self.largest)
+        return Detection(fit, null.loss, p_value, candidates[0], self)
 
-    def grow(self, fit: Fit) -> Fit:
-        """Add units until no candidate earns its place."""
-        while sum(len(source.units) for source in fit.model.sources) < 8 * self.max_units:
-            grown = self._add_best(fit, scan(fit, self.energies, self.largest)[0])
-            if grown is None:
+    def with_component(self, model: Model, candidate: Candidate, host: int | None) -> Model:
+        """``model`` with one more component, in the source number ``host`` or as a new source."""
+        sources, energies = [source.plain() for source in model.sources], self.scanner.energies
+        counts, x, y, shape = candidate.counts, candidate.x, candidate.y, candidate.shape
+        if host is not None:
+            cubes, source = [run.cube for run in model.runs], sources[host]
+            own = (source.features @ source.spectrum.value).clamp(-60, 60).exp()
+            response = torch.cat([cube.response_by_energy() for cube in cubes])
+            bins = torch.cat([energies.index(cube) for cube in cubes])
+            tilted = (candidate.tilt * energies.t).exp()
+            counts *= float(response @ tilted[bins] / (response @ own[bins]))
+            x, y = moved(cubes, x, y, candidate.axes, source.axes)
+        ellipse = shape.ratio, shape.angle
+        new = new_component(counts, x, y, *shape[:2], energies.t, ellipse, self.largest)
+        if host is None:
+            sources.append(Source.start(energies, new, candidate.tilt, candidate.axes))
+        else:
+            sources[host] = source.plain(join_components([source.components, new]))
+        return replace(model, sources=sources)
+
+    def _outshining(self, model: Model) -> Fit:
+        """Fit the sources in the bright pixels on a fixed background, before that can follow."""
+        fit = minimise(model, 0, tune=False, hold_background=True)
+        for _ in range(6):
+            best = max(self.scanner.candidates(fit, free=False), key=lambda c: c.sigma)
+            model = self.with_component(fit.model, best, _host(fit.model, best)[0])
+            fit = minimise(model, 40, 0.3, tune=False, hold_background=True)
+            if not any(_unexplained(model, run) for run in model.runs):
                 break
-            fit = minimise(grown.model, 25, tolerance=0.3)
-        return fit
+        return minimise(model, 25, tolerance=0.3)
 
     def _add_best(self, fit: Fit, candidates: list[Candidate]) -> Fit | None:
-        """Try the best blob and the best ring."""
-        trials: dict[bool, tuple[Candidate, int | None]] = {}
+        """Try the best blob, the best ring and the best elongated shape."""
+        trials: dict[tuple[bool, bool], tuple[Candidate, int | None]] = {}
         for candidate in sorted(candidates, key=lambda c: -c.sigma):
+            shape = candidate.shape
             if candidate.sigma < max(WING_SIGMA, 0.75 * candidates[0].sigma):
                 break
-            ring = candidate.radius > 0
-            if ring not in trials:
+            kind = shape.ring > 0, shape.ratio > 1
+            # An ellipse also grows from a blob, so it is tried only where it leads.
+            if kind not in trials and not (kind[1] and trials):
                 host, share = _host(fit.model, candidate)
-                chance = share * n_trials(candidates, self.energies) * math.exp(candidate.log_p)
-                alone = ALPHA if fit.model.sources else self.seed_alpha
-                large = ring or candidate.width > self.wide
-                if chance < (alone if host is None else ALPHA if large else WING_ALPHA):
-                    trials[ring] = candidate, host
+                p_value = share * self.scanner.expected_peaks(candidate, len(candidates))
+                alone = ALPHA if fit.model.sources else SEED_ALPHA
+                large = any(kind) or shape.width > WIDE * self.scanner.radius
+                if p_value < (alone if host is None else ALPHA if large else WING_ALPHA):
+                    trials[kind] = candidate, host
         start, best = Snapshot(fit), None
         for candidate, host in trials.values():
-            trial = minimise(
-                add_unit(fit.model, candidate, self.energies, host), 25, 0.3, tune=False
-            )
-            earned = fit.objective - trial.objective > WING_SIGMA**2 / 2
+            trial = minimise(self.with_component(fit.model, candidate, host), 25, 0.3, tune=False)
+            significant = fit.objective - trial.objective > WING_SIGMA**2 / 2
             better = best is None or trial.log_evidence > best.fit.log_evidence
-            if earned and better and (self.fills_field or not _fills_field(trial.model)):
+            if significant and better and (self.fills_field or not _fills_field(trial.model)):
                 best = Snapshot(trial)
             start.restore()
         return None if best is None else best.restore()
 
-    def n_wide(self, model: Model) -> int:
-        return sum(int((unit_sizes(source.units) > self.wide).sum()) for source in model.sources)
-
-    def without_wide(self, model: Model) -> Model:
-        kept = [
-            (s, (unit_sizes(s.units) <= self.wide).nonzero()[:, 0].tolist()) for s in model.sources
-        ]
-        return replace(model, sources=[s.plain(join_units([s.units], k)) for s, k in kept if k])
-
-    def merit(self, fit: Fit) -> float:
-        """Evidence, less the choice of a place and size that each unit's prior leaves out."""
-        return fit.log_evidence - 3 * sum(len(source.units) // 8 for source in fit.model.sources)
+    def _without_wide(self, model: Model) -> Model:
+        sources = []
+        for source in model.sources:
+            small = component_sizes(source.components) <= WIDE * self.scanner.radius
+            if kept := small.nonzero()[:, 0].tolist():
+                sources.append(source.plain(join_components([source.components], kept)))
+        return replace(model, sources=sources)
 
 
-def _released(model: Model, restart: bool) -> Fit:
-    for weights in model.weights:
-        weights.prior.release(restart)
-    return minimise(model, 30, tolerance=0.1)
-
-
-def add_unit(model: Model, candidate: Candidate, energies: Energies, host: int | None) -> Model:
-    """``model`` with one more unit, in the source number ``host`` or as a source of its own."""
-    sources = [source.plain() for source in model.sources]
-    counts = candidate.counts
-    if host is not None:
-        cubes = [run.cube for run in model.runs]
-        tilted = (candidate.tilt * energies.t).exp()
-        own = (sources[host].features @ sources[host].spectrum.value).clamp(-60, 60).exp()
-        reach = torch.cat([cube.reach() for cube in cubes])
-        planes = torch.cat([energies.index(cube) for cube in cubes])
-        counts *= float(reach @ tilted[planes] / (reach @ own[planes]))
-    unit = new_unit(counts, candidate.x, candidate.y, candidate.width, candidate.radius, energies.t)
-    if host is None:
-        sources.append(Source.start(energies, unit, candidate.tilt))
-    else:
-        sources[host] = sources[host].plain(join_units([sources[host].units, unit]))
-    return replace(model, sources=sources)
+def n_components(model: Model) -> int:
+    """In all its sources."""
+    return sum(len(source.components) for source in model.sources) // N_PARAMETERS
 
 
 def prune(fit: Fit, whole_sources: bool = True) -> Fit:
-    """Drop the units that later ones, or a looser background, have made needless.
+    """Drop the components that later ones, or a looser background, have made needless.
 
-    Without ``whole_sources``, each source keeps its last unit.
+    Without ``whole_sources``, each source keeps its last component.
     """
     while fit.model.sources:
         sources = fit.model.sources
-        places = [(i, k) for i, s in enumerate(sources) for k in range(len(s.units) // 8)]
-        sigma = unit_significances(fit)
+        sizes = [len(source.components) // N_PARAMETERS for source in sources]
+        places = [(i, k) for i, n in enumerate(sizes) for k in range(n)]
+        sigma = _significances(fit)
         if not whole_sources:
-            sigma[[len(sources[i].units) == 8 for i, _ in places]] = math.inf
+            sigma[[sizes[i] == 1 for i, _ in places]] = math.inf
         i, k = places[int(sigma.argmin())]
-        if sigma.min() >= (WING_SIGMA - 1 if len(sources[i].units) > 8 else WING_SIGMA):
+        if sigma.min() >= (WING_SIGMA - 1 if sizes[i] > 1 else WING_SIGMA):
             break
-        keep = [j for j in range(len(sources[i].units) // 8) if j != k]
-        rest = [sources[i].plain(join_units([sources[i].units], keep))] if keep else []
+        keep = [j for j in range(sizes[i]) if j != k]
+        rest = [sources[i].plain(join_components([sources[i].components], keep))] if keep else []
         fit = minimise(replace(fit.model, sources=sources[:i] + rest + sources[i + 1 :]), 30, 0.1)
     return fit
 
 
-def unit_significances(fit: Fit) -> Tensor:
-    """Of each unit's amplitude, with the shapes held and the background free."""
+def _significances(fit: Fit) -> Tensor:
+    """Of each component's amplitude, with the shapes held and the background free."""
     sources = fit.model.sources
-    start = len(fit.posterior.factor) - sum(len(w) for s in sources for w in s.weights)
+    start = len(fit.posterior.factor) - sum(len(p) for s in sources for p in s.parameters)
     index: list[int] = []
     for source in sources:
-        index += range(start, start + len(source.units), 8)
-        start += sum(map(len, source.weights))
+        index += range(start, start + len(source.components), N_PARAMETERS)
+        start += sum(map(len, source.parameters))
     return (fit.posterior.factor[index] ** 2).sum(1).sqrt()
+
+
+def _released(model: Model, restart: bool) -> Fit:
+    for parameters in model.parameters:
+        parameters.prior.release(restart)
+    return minimise(model, 30, tolerance=0.1)
+
+
+def _log_odds(fit: Fit) -> float:
+    return fit.log_evidence - priors.COMPONENT_LOG_ODDS * n_components(fit.model)
+
+
+def _unexplained(model: Model, run: Run) -> bool:
+    """Whether the bright pixels hold much more than the model has in them."""
+    if run.cube.bright is None:
+        return False
+    cubes = run.cube.counts, model.expected(run) * run.cube.mask
+    counts, expected = (cube[:, run.cube.bright].sum(0) for cube in cubes)
+    return bool((counts > 2 * expected + 6 * (expected + 1).sqrt()).any())
 
 
 def _set_responses(model: Model) -> None:
@@ -242,22 +300,28 @@ def _set_responses(model: Model) -> None:
 
 def _host(model: Model, candidate: Candidate) -> tuple[int | None, float]:
     """The source that a candidate touches, if any, and the share of the field where one would."""
-    xy = torch.cat([run.cube.xy for run in model.runs])
-    near = replace(candidate, width=1.5 * candidate.width).profile(xy)
+    cubes = [run.cube for run in model.runs]
+    wider = replace(candidate, shape=candidate.shape._replace(width=1.5 * candidate.shape.width))
+    near = wider.profile(torch.cat([cube.flat(candidate.axes) for cube in cubes]))
     host, share, closest = None, 1.0, 0.0
     for i, source in enumerate(model.sources):
-        image = unit_images(source.units, xy)[0].sum(0)
+        image = _images(source, model).sum(0)
         areas = [float(p.sum() ** 2 / (p.square().sum() + TINY)) for p in (near, image)]
         overlap = float((near * image).sqrt().sum() / (near.sum() * image.sum() + TINY).sqrt())
         # Relative to the most that two things of these sizes can overlap.
         overlap *= math.sqrt(max(areas) / (min(areas) + TINY))
         if overlap > max(closest, TOUCHING):
-            host, share, closest = i, min(1.0, 2 * sum(areas) / len(xy)), overlap
+            host, share, closest = i, min(1.0, 2 * sum(areas) / len(near)), overlap
     return host, share
 
 
 def _fills_field(model: Model) -> bool:
-    """Whether some unit is so wide that it stands in for the background."""
-    xy = torch.cat([run.cube.xy[run.cube.mask.any(0)] for run in model.runs])
-    images: Tensor = torch.cat([unit_images(source.units, xy)[0] for source in model.sources])
-    return bool((images.sum(1) ** 2 > 0.6 * len(xy) * (images**2).sum(1)).any())
+    """Whether some component is so wide that it stands in for the background."""
+    seen = torch.cat([run.cube.mask.any(0) for run in model.runs])
+    images = torch.cat([_images(source, model) for source in model.sources])[:, seen]
+    return bool((images.sum(1) ** 2 > 0.6 * seen.sum() * (images**2).sum(1)).any())
+
+
+def _images(source: Source, model: Model) -> Tensor:
+    xy = torch.cat([run.cube.flat(source.axes) for run in model.runs])
+    return component_images(source.components, xy)[0]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from .checks import failed_checks, status
 from .constraints import pedestal_range
 from .folding import Box, folded_sources
-from .linear import Part
+from .linear import Prediction
 from .model import Model
 from .optimiser import Fit
 from .run import Cells, Cube
@@ -52,6 +53,7 @@ class Separation:
     p_value: float
     accepted: bool
     tests: dict[str, float]
+    status: str
     pieces: dict[str, list[int]] = field(default_factory=dict)
     boxes: list[tuple[Box, Tensor]] = field(default_factory=list)
 
@@ -82,6 +84,16 @@ def named(groups: list[list[int]]) -> dict[str, list[int]]:
     return {"source": sorted(k for group in groups for k in group)} | several
 
 
+def verdict(cubes: list[Cube], estimates: Estimates, has_template: list[bool]) -> str:
+    """The status of the ``estimates``: "ok", or which checks they fail."""
+    faults = []
+    for r, (cube, templated) in enumerate(zip(cubes, has_template, strict=True)):
+        source, background = (estimates[name, r, "cube"][0] for name in ("source", "background"))
+        expected = source + background + (0.0 if cube.known is None else cube.known)
+        faults += failed_checks(cube, background, expected, cube.template if templated else None)
+    return status(list(dict.fromkeys(faults))[:5])
+
+
 def summarise_flux(fit: Fit, groups: list[list[int]]) -> Estimates:
     """The true image and spectrum of each folded piece, and each component's integral flux."""
     sources, estimates = folded_sources(fit.model), {}
@@ -89,9 +101,9 @@ def summarise_flux(fit: Fit, groups: list[list[int]]) -> Estimates:
     sizes = [sum(part.sizes) for part in parts]
     covariance = fit.posterior.shared_covariance[-sum(sizes) :, -sum(sizes) :]
     for k, (source, part) in enumerate(zip(sources, parts, strict=True)):
-        block = covariance.split(sizes)[k].split(sizes, 1)[k]
+        matrix = covariance.split(sizes)[k].split(sizes, 1)[k]
         image, variance = covariance.new_zeros(2, len(source.sky.xy))
-        image[part.where], variance[part.where] = part.counts[0], part.image_variance(block)
+        image[part.where], variance[part.where] = part.counts[0], part.image_variance(matrix)
         estimates[f"piece {k}", ALL, "sky"] = image, variance
         estimates[f"piece {k}", ALL, "dnde"] = source.dnde(), source.nodes * 0
     for name, chosen in named(groups).items():
@@ -104,7 +116,7 @@ def summarise_flux(fit: Fit, groups: list[list[int]]) -> Estimates:
 def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
     """Cubes, images, spectra and totals of the background, the source and each of its ``groups``.
 
-    Variances come from the posterior of all weights, so each allows for the others.
+    Variances come from the posterior of all parameters, so each allows for the others.
     """
     model, estimates = fit.model, {}
     components = {"background": [0]} | {n: [k + 1 for k in g] for n, g in named(groups).items()}
@@ -113,8 +125,10 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
         parts, covariance = model.parts(run, derivatives=True), fit.posterior.covariance(r)
         mask, sizes = run.cube.mask, [sum(part.sizes) for part in parts]
         parts[0].counts *= mask > 0
-        blocks = [row.split(sizes, 1)[k] for k, row in enumerate(covariance.split(sizes))]
-        errors = [(p.variance(b), p.image_variance(b)) for p, b in zip(parts, blocks, strict=True)]
+        matrices = [row.split(sizes, 1)[k] for k, row in enumerate(covariance.split(sizes))]
+        errors = [
+            (p.variance(b), p.image_variance(b)) for p, b in zip(parts, matrices, strict=True)
+        ]
         spectra = [replace(p, counts=p.counts * p.take(mask)).spectrum_jacobian() for p in parts]
         if cells := run.cube.cells:
             parts, errors = _on_all_pixels(model, cells, parts, errors)
@@ -135,10 +149,10 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
 
 
 def _on_all_pixels(
-    model: Model, cells: Cells, parts: list[Part], errors: Variances
-) -> tuple[list[Part], Variances]:
+    model: Model, cells: Cells, parts: list[Prediction], errors: Variances
+) -> tuple[list[Prediction], Variances]:
     """The ``parts`` of a merged run on every pixel. Each has the relative error of its cell."""
-    whole = [Part(cells.profile * parts[0].counts.index_select(1, cells.index))]
+    whole = [Prediction(cells.profile * parts[0].counts.index_select(1, cells.index))]
     whole += [source.part(cells.run.cube) for source in model.sources]
     spread = []
     for part, full, (variance, image_variance) in zip(parts, whole, errors, strict=True):
@@ -152,7 +166,7 @@ def _on_all_pixels(
 
 
 def _summed(
-    cube: Cube, parts: list[Part], errors: Variances, chosen: list[int]
+    cube: Cube, parts: list[Prediction], errors: Variances, chosen: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Counts of the ``chosen`` parts in ``cube``, their variance, and that of their image."""
     if chosen == [0]:

@@ -1,4 +1,4 @@
-"""The background of one field: a template or a learned acceptance, adapted to its counts."""
+"""The background of one run: its template and the acceptance, adapted to its counts."""
 
 from dataclasses import dataclass, replace
 
@@ -10,148 +10,164 @@ from ..adapters.energy_bins import log_edges
 from ..adapters.exclusion import Exclusion, excluded, excluded_bins
 from ..adapters.field import Field
 from ..adapters.pointing import Pointing
-from ..estimators.joint import field_radius
-from ..fields.acceptance import pointed_run, scatter_prior
-from ..fields.background import field_run
-from ..fields.coarse import cell_positions, coarsened
-from ..fields.footprint import source_footprint
-from ..fields.merging import N_CELLS
-from ..fields.model import Model
-from ..fields.optimiser import Fit, minimise
-from ..fields.posterior import Curvature, Posterior
+from ..fields.alone import Alone, fit_alone
+from ..fields.background import View, camera_run, lone_run, map_run
+from ..fields.linear import Prediction
 from ..fields.run import Cube, Run
-from ..fields.weights import Prior
-from .field_of_view import MIN_COUNTS, CannotModel
+from ..fields.stack import gamma_response
+from .field_of_view import MIN_COUNTS, CannotModel, GammaShape
 from .learned import Learned
-
-MIN_RADIUS = 1.5
-"""Of a field of view, in degrees. A small map must not make the correction finer."""
-
-SEARCH_CELLS = 1600
-"""A search merges pixels for as long as this many remain."""
-NO_TEMPLATE = 20.0
-"""How much more the radial fall may vary when nothing predicts it."""
+from .sky import VISIBLE
 
 
 @dataclass
 class Adapted:
-    """A fitted background. ``run`` has all pixels of ``field``, and ``fit`` its coarser cells.
+    """A fitted background of ``field``, whose ``excluded`` bins were left out.
 
-    ``hidden`` marks the bins that were left out, and ``found`` the pixels that a search chose.
-    ``usual`` is the prior width of each weight before any data were seen.
+    ``background`` is on all pixels of the field, and ``found`` marks those that lie on a source.
+    ``template`` is what the fit started from, before any acceptance, on the pixels of ``fit``.
     """
 
     field: Field
-    run: Run
-    fit: Fit
-    hidden: np.ndarray
+    fit: Alone
+    background: Prediction
     found: np.ndarray
-    usual: Tensor
+    template: Tensor | None
+    acceptance: Learned | None
+    view: View | None
 
-    def uncertainty(self, common: float) -> tuple[Posterior, Tensor]:
-        """The posterior of the weights, and the precision of their prior.
+    def uncertainty(self, n_runs: float) -> tuple[Prediction, Tensor, Tensor]:
+        """The background with its derivatives, their covariance, and the prior's precision.
 
-        What the runs of a stack have in common escapes each single fit. So the prior's variance
-        is widened by ``common`` times the usual one.
+        The error that runs share counts ``n_runs`` times: gammapy stacks errors as independent.
         """
-        widths = torch.cat([weights.width for weights in self.fit.model.weights])
-        precision = 1 / (widths**2 + common * self.usual**2)
-        return Posterior(Curvature.of(self.fit.model), precision), precision
+        if self.acceptance is None or self.view is None:
+            return self.background, *self.fit.covariance(n_runs)
+        acceptance, covariance = self.acceptance.acceptance(), self.acceptance.covariance()
+        blocks = acceptance.blocks(self.fit.run.cube.log_energy, self.view)[1:3]
+        own = torch.arange(self.background.counts.shape[1])
+        all_blocks = self.background.blocks + [block.at(own) for block in blocks]
+        joint = self.fit.covariance(0, blocks, max(n_runs, 1) * covariance)
+        return replace(self.background, blocks=all_blocks), *joint
 
 
 @dataclass
 class Adapter:
-    """Fits backgrounds. With ``exclusion`` None, it searches each field for sources first."""
+    """Fits backgrounds. With ``exclusion`` None, it fits each field's sources with them.
+
+    ``acceptance`` is what has been ``learned``, if that suits the run with this ``pointing``.
+    """
 
     exclusion: Exclusion
     learned: Learned | None
-    seed: int
+    acceptance: Learned | None
+    pointing: Pointing | None
+    gamma_shape: GammaShape | None = None
 
     def adapt(
         self,
         field: Field,
-        pointing: Pointing | None,
-        acceptance: Learned | None,
-        known: np.ndarray | None = None,
-        hidden: np.ndarray | None = None,
-        shared: float = 0.0,
+        whole: Field | None = None,
+        on_region: np.ndarray | None = None,
+        stacked_with: float = 0.0,
     ) -> Adapted:
-        """Fit ``field``, beside the ``known`` counts and without the ``hidden`` pixels.
+        """The background of ``field``, fitted there or on the ``whole`` field of view.
 
-        Its template is ``field.dataset.background``, if it has one, and the ``acceptance``.
-        Their error may be one that many runs share: ``shared`` times the usual variance of the
-        run's correction is added to its prior, so that the fit leans less on them.
+        The pixels ``on_region`` are searched for sources, and then left out. The run leans less
+        on its priors if it is to be ``stacked_with`` many others, whose templates err alike.
         """
-        found = excluded(self.learned and self.learned.sources, field.directions)
-        given = found | excluded_bins(self.exclusion, field.directions, field.axis)
-        hidden = given if hidden is None else given | hidden
-        templated = field.has_template() and not (acceptance and acceptance.outright)
-        _check(field, hidden, templated)
-        cube, learn = starting_cube(field, pointing, acceptance)
-        cube.known = None if known is None else torch.as_tensor(known)
+        field = self._with_exclusion(field)
+        fitted = field if whole is None else self._with_exclusion(whole)
+        templated = fitted.has_template() and not (self.acceptance and self.acceptance.is_rate)
+        _check(fitted, on_region, templated)
+        cube, directions = self._cube(fitted), fitted.directions
+        if whole is not None:
+            cube = _joined(self._cube(replace(field, excluded=True)), cube)
+            directions = np.concatenate([field.directions, directions])
+        template, view = cube.template if templated else None, self._view(directions, field)
+        run = self._run(cube, view, field, templated)
+        sky = self.learned.sky_at(self.pointing, directions) if self.learned else None
+        signals, start = [], run.background().counts
+        if sky is not None:
+            response = start if view is None else gamma_response(start, cube.mask, view)
+            contrasts = sky.contrasts(directions, field.axis)
+            pairs = zip(contrasts, sky.sources, strict=True)
+            signals = [(torch.as_tensor(c) * response, source.compact) for c, source in pairs]
+        left_out = None if on_region is None else torch.as_tensor(on_region)
+        fit = fit_alone(run, signals, self.exclusion is None, left_out, stacked_with)
+        own, background = torch.arange(len(field.pixels)), run.background()
+        if whole is not None:
+            blocks = [block.at(own) for block in background.blocks]
+            background = Prediction(background.counts[:, own], blocks)
+        found = (fit.contrast[own] > VISIBLE).numpy()
+        return Adapted(field, fit, background, found, template, self.acceptance, view)
 
-        def build(without: np.ndarray) -> Run:
-            part = cube.without(torch.as_tensor(without))
-            if pointing is None:
-                kind = "smooth" if learn else "template"
-                return field_run(part, kind, np.random.default_rng(self.seed))
-            view = pointing.view(field.directions)
-            if acceptance:
-                return pointed_run(
-                    part, view, acceptance.radius, acceptance.acceptance().scatter, False
-                )
-            scatter = scatter_prior(cube.xy, 1.0, NO_TEMPLATE if learn else 1.0)
-            return pointed_run(
-                part, view, max(field_radius(part, view), MIN_RADIUS), scatter, learn
-            )
+    def expected(self, field: Field) -> Tensor:
+        """The background of ``field`` by the acceptance alone."""
+        cube, view = self._cube(field), self._view(field.directions, field)
+        assert self.acceptance and view and cube.template is not None
+        edges = torch.as_tensor(log_edges(field.axis))
+        return cube.template * self.acceptance.acceptance().in_bins(edges, view)
 
-        if self.exclusion is None:
-            coarse, side = coarsened(build(given), SEARCH_CELLS)
-            found = found | source_footprint(coarse, cell_positions(cube.xy, side))
-            hidden = hidden | found
-            _check(field, hidden, templated)
-        run = build(hidden)
-        usual = [term.weights.width for term in run.own]
-        if pointing is not None:
-            usual[1] = scatter_prior(cube.xy, 0.5).width[run.own[1].weights.group]
-        for term in run.own:
-            term.weights.prior.release(restart=False)
-        fit = minimise(Model([coarsened(run, N_CELLS)[0]]), tolerance=0.1)
-        if shared:
-            for weights, width in zip(fit.model.weights, usual, strict=True):
-                weights.prior = Prior.fixed((weights.width**2 + shared * width**2).sqrt())
-                weights.group = torch.arange(len(weights))
-            fit = minimise(fit.model, tolerance=0.1, tune=False)
-        return Adapted(field, run, fit, hidden, found, torch.cat(usual))
+    def _with_exclusion(self, field: Field) -> Field:
+        masked = excluded(self.learned and self.learned.masks, field.directions)
+        given = excluded_bins(self.exclusion, field.directions, field.axis)
+        return replace(field, excluded=field.excluded | masked | given)
 
+    def _view(self, directions: np.ndarray, field: Field) -> View | None:
+        if self.pointing is None:
+            return None
+        view = self.pointing.view(directions)
+        if self.gamma_shape:
+            view.gamma_shape = self.gamma_shape(field.axis, view.fov)
+        return view
 
-def starting_cube(
-    field: Field, pointing: Pointing | None, acceptance: Learned | None
-) -> tuple[Cube, bool]:
-    """The cube with what is expected before the fit, and whether that is next to nothing."""
-    outright = acceptance is not None and acceptance.outright
-    learn = outright or not field.has_template()
-    kind = "template" if not learn else "smooth" if pointing is None else "flat"
-    cube = field.cube(field.geom, kind)
-    assert cube.template is not None
-    if kind == "flat":
-        cube.template = cube.template * torch.as_tensor(field.solid_angles())
-    if acceptance is None or pointing is None:
-        return cube, learn
-    edges = torch.as_tensor(log_edges(field.axis))
-    factor = acceptance.acceptance().in_bins(edges, pointing.view(field.directions), outright)
-    return replace(cube, template=cube.template * factor), False
+    def _cube(self, field: Field) -> Cube:
+        """Without a template, a pointed run starts from the solid angles of its pixels."""
+        if field.has_template() and not (self.acceptance and self.acceptance.is_rate):
+            return field.cube(field.geom, "template")
+        cube = field.cube(field.geom, "smooth" if self.pointing is None else "flat")
+        if self.pointing is not None and cube.sphere is None:
+            cube.template = cube.template * torch.as_tensor(field.solid_angles())
+        return cube
+
+    def _run(self, cube: Cube, view: View | None, field: Field, templated: bool) -> Run:
+        if view is None:
+            return map_run(cube, "template" if templated else "smooth")
+        if self.acceptance is None:
+            return lone_run(cube, view, free=not templated)
+        acceptance = self.acceptance.acceptance()
+        factor = acceptance.in_bins(torch.as_tensor(log_edges(field.axis)), view)
+        cube = replace(cube, template=cube.template * factor)
+        return camera_run(cube, view, acceptance.radius, acceptance.scatter)
 
 
-def _check(field: Field, hidden: np.ndarray, templated: bool) -> None:
-    free = field.mask & ~hidden
+def _joined(unfitted: Cube, fitted: Cube) -> Cube:
+    """One cube with the pixels of both. The first gets a background, and lies nowhere."""
+    assert unfitted.template is not None and fitted.template is not None
+    n = len(unfitted.xy)
+
+    def padded(values: Tensor | None) -> Tensor | None:
+        return None if values is None else torch.nn.functional.pad(values, (n, 0))
+
+    cube = replace(fitted, **{name: padded(getattr(fitted, name)) for name in _PIXEL_FIELDS})
+    cube.xy = torch.cat([fitted.xy[:1].expand(n, 2), fitted.xy])
+    cube.template = torch.cat([unfitted.template, fitted.template], 1)
+    return cube
+
+
+_PIXEL_FIELDS = ("counts", "mask", "known", "bright", "dead")
+
+
+def _check(field: Field, on_region: np.ndarray | None, templated: bool) -> None:
+    free = field.fitted if on_region is None else field.fitted & ~on_region
     if not field.mask.any():
         raise CannotModel("its mask leaves no bin to fit")
     if not free.any():
         raise CannotModel("the whole field is excluded")
     if (total := field.counts[free].sum()) < MIN_COUNTS:
         raise CannotModel(f"it has only {total:.0f} counts outside the excluded regions")
-    if not templated and (unseen := np.flatnonzero(hidden.all(1) & field.mask.any(1))).size:
+    if not templated and (unseen := np.flatnonzero(~free.any(1) & field.mask.any(1))).size:
         low, high = field.geom.axes[0].edges[[unseen[0], unseen[0] + 1]]
         raise CannotModel(
             f"the whole field is excluded from {low:.3g} to {high:.3g}, and no template tells "

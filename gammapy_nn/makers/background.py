@@ -24,13 +24,14 @@ from ..utils.parallel import local_jobs
 from ..utils.seeds import RandomState, member_seeds
 from ..utils.threads import thread_map, torch_threads
 from . import datasets
-from .adapt import Adapted, Adapter, starting_cube
-from .field_of_view import CannotModel, Events
+from .adapt import Adapted, Adapter
+from .field_of_view import PIXELS_PER_RADIUS, CannotModel, Events, GammaShape
 from .irf import as_irf, irf_axis
 from .learned import Learned
 from .maker_file import read_maker, write_maker
 from .reading import read_samples
 from .region import OnRegion, as_on_off, check_rad_max, region_background
+from .small_map import whole_field
 from .template import has_template, project_template, refine_template
 from .training import learn
 from .uncertainty import error_map, mode_models
@@ -39,9 +40,6 @@ log = logging.getLogger(__name__)
 
 FLOOR = 1e-30
 """Least background in a safe bin. It stays positive in single precision."""
-
-PIXELS_PER_RADIUS = 20
-"""Of the map behind a spectrum or a response."""
 
 STACKED_RUNS = 50
 """A spectrum that `fit` has not seen is made to be stacked with so many runs."""
@@ -89,8 +87,10 @@ class NNBackgroundMaker(Maker):
 
     @property
     def found_sources(self) -> list[Map]:
-        """The masks that `fit` has drawn, False on sources: one for each field that has any."""
-        return [mask.copy() for mask in self._learned.sources] if self._learned else []
+        """For each field where `fit` has found sources, a mask that is False on them."""
+        if self._learned is None:
+            return []
+        return [sky.mask() for sky in self._learned.skies] + [m.copy() for m in self._learned.masks]
 
     def fit(
         self,
@@ -102,8 +102,8 @@ class NNBackgroundMaker(Maker):
 
         The acceptance is a smooth function of energy, position in the field of view, zenith
         angle and optical efficiency. It corrects the runs' background responses; with
-        ``use_irf=False``, or if a run has none, it is learned outright. With no
-        ``exclusion_mask``, the sources that it finds are left out of this and every later fit.
+        ``use_irf=False``, or if a run has none, it stands without them. With no
+        ``exclusion_mask``, the sky is fitted with it, and is known signal in every later `run`.
 
         Parameters
         ----------
@@ -120,7 +120,9 @@ class NNBackgroundMaker(Maker):
         """
         each = thread_map(local_jobs(n_jobs))
         with _engine():
-            data = read_samples(observations, self.use_irf, n_jobs, parallel_backend)
+            data = read_samples(
+                observations, self.use_irf, self.exclusion_mask, n_jobs, parallel_backend
+            )
             self._learned = learn(*data, self.exclusion_mask, self.random_state, each)
         return self
 
@@ -181,19 +183,17 @@ class NNBackgroundMaker(Maker):
         """
         events, ontime = self._events(observation), observation.observation_time_duration
         learned = self._acceptance_for(events.pointing, has_template(observation))
+        adapter = self._adapter(learned, events.pointing, observation)
         try:
             with _engine():
                 radius = learned.radius if learned else events.radius()
                 pixel = radius / PIXELS_PER_RADIUS
                 field = events.field(irf_axis(events), pixel, radius, 1.8 * radius, self.use_irf)
                 if learned and observation.events is None:
-                    field = replace(field, mask=np.ones_like(field.mask))
-                    counts = starting_cube(field, events.pointing, learned)[0].template
-                    assert counts is not None
-                    counts = counts * (ontime.to_value("s") if learned.outright else 1)
+                    counts = adapter.expected(replace(field, mask=np.ones_like(field.mask)))
+                    counts = counts * (ontime.to_value("s") if learned.is_rate else 1)
                 else:
-                    adapted = self._adapter().adapt(field, events.pointing, learned)
-                    counts = adapted.run.background().counts
+                    counts = adapter.adapt(field).background.counts
         except CannotModel as cause:
             raise ValueError(f"No background for run {observation.obs_id}: {cause}.") from None
         return as_irf(field, counts.numpy() + FLOOR, observation)
@@ -223,12 +223,10 @@ class NNBackgroundMaker(Maker):
             background = Map.from_geom(dataset.counts.geom)
             if dataset.background is not None:
                 background.data = np.nan_to_num(dataset.background.data, posinf=0, neginf=0)
-            datasets.set_background(dataset, background, template)
+            datasets.set_background(dataset, background, template, known)
             return _failed(dataset, observation, cause)
-        counts = adapted.run.background().counts.numpy().clip(FLOOR, 1 / FLOOR)
-        datasets.set_background(dataset, adapted.field.to_map(counts), template)
-        if not known:
-            del dataset.background._nn_original
+        counts = adapted.background.counts.numpy().clip(FLOOR, 1 / FLOOR)
+        datasets.set_background(dataset, adapted.field.to_map(counts), template, known)
         dataset.edisp = safe_dispersion(dataset)
         datasets.record(dataset, datasets.diagnose(adapted))
         return dataset
@@ -253,10 +251,11 @@ class NNBackgroundMaker(Maker):
         except ValueError as cause:
             raise CannotModel(str(cause).rstrip(".")) from None
         maps = {"counts": dataset.counts, "exposure": dataset.exposure, "background": template}
-        field = replace(field, dataset=MapDataset(**maps, name=dataset.name))
-        signal = datasets.known_signal(dataset)
-        known = signal and np.nan_to_num(field.flat(signal)).clip(min=0)
-        return self._adapter().adapt(field, pointing, learned, known)
+        field = replace(field, known=field.known_signal())
+        field.dataset, whole = MapDataset(**maps, name=dataset.name), None
+        if pointing and observation is not None:
+            whole = whole_field(field, observation, self.exclusion_mask, learned and learned.radius)
+        return self._adapter(learned, pointing, observation).adapt(field, whole)
 
     def _run_spectrum(
         self, dataset: MapDataset, observation: Observation | None
@@ -283,9 +282,8 @@ class NNBackgroundMaker(Maker):
             if dataset.mask is not None:
                 safe = dataset.mask.data.reshape(-1, 1).astype(bool)
                 field = replace(field, mask=field.mask & safe, counts=field.counts * safe)
-            adapted = self._adapter().adapt(
-                field, events.pointing, learned, hidden=coverage.max(0) > 0, shared=shared
-            )
+            adapter = self._adapter(learned, events.pointing, observation)
+            adapted = adapter.adapt(field, on_region=coverage.max(0) > 0, stacked_with=shared)
         except (CannotModel, FloatingPointError) as cause:
             empty = as_on_off(dataset, np.zeros(axis.nbin), np.ones(axis.nbin))
             return _failed(empty, observation, cause)
@@ -309,9 +307,7 @@ class NNBackgroundMaker(Maker):
             adapted = maker._adapt_map(dataset, observation)
         except CannotModel as cause:
             raise ValueError(f"Dataset {dataset.name!r} cannot be modelled: {cause}.") from None
-        if not single:
-            return adapted, 1.0
-        return adapted, 1 / len(self._learned.pointings) if self._learned else 0.0
+        return adapted, 0.0 if single else 1.0
 
     def _pointing(self, dataset: MapDataset, observation: Observation | None) -> Pointing | None:
         """None for a stack of runs, or for drift mode."""
@@ -322,7 +318,7 @@ class NNBackgroundMaker(Maker):
             return self._as_fitted(Pointing.of_dataset(dataset), "".join(ids))
         pointing = self._as_fitted(Pointing.of_observation(observation), str(observation.obs_id))
         if self._learned and pointing and np.isnan(pointing.conditions[2]):
-            return Events.of(observation).pointing
+            return Events.of(observation, self.exclusion_mask).pointing
         return pointing
 
     def _as_fitted(self, pointing: Pointing | None, obs_id: str) -> Pointing | None:
@@ -330,7 +326,7 @@ class NNBackgroundMaker(Maker):
         return (pointing and self._learned and self._learned.fitted(obs_id, pointing)) or pointing
 
     def _events(self, observation: Observation) -> Events:
-        events = Events.of(observation)
+        events = Events.of(observation, self.exclusion_mask)
         events.pointing = (
             self._as_fitted(events.pointing, str(observation.obs_id)) or events.pointing
         )
@@ -341,10 +337,15 @@ class NNBackgroundMaker(Maker):
         learned = self._learned
         if learned is None or pointing is None or pointing.instrument != learned.instrument:
             return None
-        return learned if learned.outright or (templated and self.use_irf) else None
+        return learned if learned.is_rate or (templated and self.use_irf) else None
 
-    def _adapter(self) -> Adapter:
-        return Adapter(self.exclusion_mask, self._learned, self.random_state)
+    def _adapter(
+        self, acceptance: Learned | None, pointing: Pointing | None, observation: Observation | None
+    ) -> Adapter:
+        adapter = Adapter(self.exclusion_mask, self._learned, acceptance, pointing)
+        if self._learned and self._learned.skies and pointing and observation is not None:
+            adapter.gamma_shape = GammaShape.of(observation, pointing)
+        return adapter
 
 
 @contextmanager

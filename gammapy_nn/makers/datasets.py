@@ -1,5 +1,7 @@
 """What the maker reads from a dataset, and what it writes there."""
 
+import weakref
+
 import numpy as np
 from astropy.table import Table
 from gammapy.datasets import MapDataset
@@ -7,6 +9,7 @@ from gammapy.maps import Map
 from gammapy.modeling.models import FoVBackgroundModel
 
 from ..adapters.pointing import run_column
+from ..fields.checks import status
 from .adapt import Adapted
 
 DIAGNOSTICS = {
@@ -19,6 +22,10 @@ DIAGNOSTICS = {
     "NN_CHI2": np.nan,
 }
 """Columns of ``meta_table``. Every run gets all of them, so that they survive stacking."""
+
+
+_templates: dict[int, tuple[Map | None, float]] = {}
+"""For each background that is still in use, by its id: its template and its own sum."""
 
 
 def check_filled(dataset: MapDataset) -> None:
@@ -43,48 +50,47 @@ def check_filled(dataset: MapDataset) -> None:
 def original_template(dataset: MapDataset) -> tuple[Map | None, bool]:
     """The background as it was before any `set_background`, and whether that is still known."""
     background = dataset.background
-    template, total = getattr(background, "_nn_original", (None, None))
+    template, total = _templates.get(id(background), (None, None))
     if background is not None and total == background.data.sum():
         return template, True
-    return background, "ok" not in run_column(dataset, "NN_STATUS").astype(str)
+    statuses = run_column(dataset, "NN_STATUS").astype(str)
+    return background, not any(text.startswith(("ok", "suspect")) for text in statuses)
 
 
-def known_signal(dataset: MapDataset) -> Map | None:
-    """Expected counts of the models that have no free parameter."""
-    names = [
-        model.name
-        for model in dataset.models or []
-        if not isinstance(model, FoVBackgroundModel) and not len(model.parameters.free_parameters)
-    ]
-    return dataset.npred_signal(model_names=names) if names else None
+def set_background(dataset: MapDataset, background: Map, template: Map | None, known: bool) -> None:
+    """Store ``background`` under a neutral model.
 
-
-def set_background(dataset: MapDataset, background: Map, template: Map | None) -> None:
-    """Store ``background`` under a neutral model, and note the ``template`` that it came from."""
-    background._nn_original = template, background.data.sum()
-    dataset.background = background
+    If ``template`` is ``known`` to be the original one, it is kept for a second run.
+    """
+    if known:
+        _templates[id(background)] = template, background.data.sum()
+        weakref.finalize(background, _templates.pop, id(background))
+    had_model, dataset.background = dataset.background_model is not None, background
     others = [m for m in dataset.models or [] if not isinstance(m, FoVBackgroundModel)]
-    dataset.models = [*others, FoVBackgroundModel(dataset_name=dataset.name)]
-    # gammapy recomputes this product only when the model's parameters change.
-    dataset._background_cached = dataset._background_parameters_cached = None
+    dataset.models = [*others, model := FoVBackgroundModel(dataset_name=dataset.name)]
+    if had_model:  # gammapy recomputes the background only when the model's parameters change
+        model.spectral_model.norm.value = 0.5
+        dataset.npred_background()
+        model.spectral_model.norm.value = 1.0
 
 
 def diagnose(adapted: Adapted) -> dict:
     """The values of `DIAGNOSTICS` for a fit."""
-    field, model = adapted.field, adapted.fit.model
-    cube, part = model.runs[0].cube, model.runs[0].background()
-    gradient, total = part.project(cube.mask), float((part.counts * cube.mask).sum())
-    expected = (model.expected(model.runs[0]) * cube.mask).sum(0)
+    field, fit = adapted.field, adapted.fit
+    safe = field.mask.any(0)
+    excluded = np.broadcast_to(field.excluded, field.mask.shape)
     values = {
-        "NN_COUNTS": float(cube.counts.sum()),
-        "NN_EXCLUDED": float(adapted.hidden[field.mask.any(1)][:, field.mask.any(0)].mean()),
-        "NN_FOUND": float(adapted.found[field.mask.any(0)].mean()),
-        "NN_ERROR": float(gradient @ adapted.fit.posterior.solve(gradient)) ** 0.5 / total,
-        "NN_CHI2": float(((cube.counts.sum(0) - expected) ** 2 / expected).nanmean()),
+        "NN_STATUS": status(fit.failed_checks(adapted.template)),
+        "NN_COUNTS": float(fit.cube.counts.sum()),
+        "NN_EXCLUDED": float(excluded[field.mask.any(1)][:, safe].mean()),
+        "NN_FOUND": float(adapted.found[safe].mean()),
+        "NN_ERROR": fit.relative_error(),
+        "NN_CHI2": fit.chi2(),
     }
     if field.has_template():
-        template = field.flat(field.dataset.background)
-        values["NN_NORM"] = total / np.nansum(template * (field.mask & ~adapted.hidden))
+        bins = field.fitted if field.fitted.any() else field.mask
+        template = np.nansum(field.flat(field.dataset.background) * bins)
+        values["NN_NORM"] = (adapted.background.counts.numpy() * bins).sum() / template
     return values
 
 

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset
+from gammapy.irf import EffectiveAreaTable2D
 from gammapy.maps import Map, MapAxis, WcsGeom
 from scipy.spatial import ConvexHull, QhullError
+from torch import Tensor
 
 from ..adapters.energy_bins import log_edges
-from ..adapters.exclusion import pixel_index
+from ..adapters.exclusion import Exclusion, excluded, pixel_index
 from ..adapters.field import Field
 from ..adapters.pointing import Pointing
 from ..adapters.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
@@ -18,6 +21,9 @@ from .template import project_template
 
 CORE_SHARE = 0.8
 """The field's radius is the offset that holds this share of the events."""
+
+PIXELS_PER_RADIUS = 20
+"""Of the map behind a spectrum, a small map or a response."""
 
 MIN_COUNTS = 10
 """A run with fewer counts to fit is not modelled."""
@@ -28,6 +34,34 @@ class CannotModel(ValueError):
 
 
 @dataclass
+class GammaShape:
+    """A run's effective area, of shape (energies in ``log_energy``, ``offsets`` in degrees)."""
+
+    log_energy: np.ndarray
+    offsets: np.ndarray
+    area: np.ndarray
+
+    @classmethod
+    def of(cls, observation: Observation, pointing: Pointing) -> "GammaShape | None":
+        """From the run's median energy up. None unless it has an area at several offsets."""
+        aeff = observation.aeff if "aeff" in observation.available_irfs else None
+        if not isinstance(aeff, EffectiveAreaTable2D) or aeff.axes["offset"].nbin < 3:
+            return None
+        log_energy = np.log(aeff.axes["energy_true"].center.to_value("TeV"))
+        area = np.nan_to_num(aeff.data).clip(min=0)
+        good = (area[:, 0] > 0) & ~(log_energy < pointing.conditions[2])
+        offsets = aeff.axes["offset"].center.to_value("deg")
+        return cls(log_energy[good], offsets, area[good]) if good.any() else None
+
+    def __call__(self, axis: MapAxis, fov: Tensor) -> Tensor:
+        """At the centres of ``axis`` and at these positions, over its value on axis."""
+        log_energy, offset = np.log(axis.center.to_value("TeV")), fov.norm(dim=1).numpy()
+        shapes = [np.interp(log_energy, self.log_energy, a) for a in self.area.T / self.area[:, 0]]
+        rows = [np.interp(offset, self.offsets, shape) for shape in np.transpose(shapes)]
+        return torch.as_tensor(np.array(rows)).clamp(min=1e-3)
+
+
+@dataclass
 class Events:
     """Directions and natural log of the energies in TeV, of one observation with a pointing."""
 
@@ -35,10 +69,14 @@ class Events:
     pointing: Pointing
     directions: np.ndarray
     log_energy: np.ndarray
+    usable: np.ndarray
 
     @classmethod
-    def of(cls, observation: Observation) -> "Events":
-        """Those with a finite direction and a positive energy."""
+    def of(cls, observation: Observation, exclusion: Exclusion = None) -> "Events":
+        """Those with a finite direction and a positive energy.
+
+        What lies in ``exclusion`` says nothing about the field's radius, threshold or edge.
+        """
         pointing = Pointing.of_observation(observation)
         if pointing is None:
             raise ValueError(
@@ -47,18 +85,21 @@ class Events:
             )
         events = observation.events
         if events is None:
-            return cls(observation, pointing, np.zeros((0, 3)), np.zeros(0))
+            return cls(observation, pointing, np.zeros((0, 3)), np.zeros(0), np.zeros(0, bool))
         ra, dec = (np.asarray(events.table[name], float) for name in ("RA", "DEC"))
         energy = np.asarray(events.energy.to_value("TeV"), float)
         good = np.isfinite(ra + dec + energy) & (energy > 0)
-        events = cls(observation, pointing, unit_vectors(ra[good], dec[good]), np.log(energy[good]))
+        directions = unit_vectors(ra[good], dec[good])
+        usable = ~excluded(exclusion, directions)
+        usable |= usable.sum() < MIN_COUNTS  # such a run fails later, with the right cause
+        events = cls(observation, pointing, directions, np.log(energy[good]), usable)
         pointing.conditions = (*pointing.conditions[:2], events._median_energy())
         return events
 
     @cached_property
     def xy(self) -> np.ndarray:
-        """Offsets east and north of the pointing, in degrees."""
-        return offsets(self.directions, tangent_axes(self.pointing.direction))
+        """Offsets of the usable events east and north of the pointing, in degrees."""
+        return offsets(self.directions[self.usable], tangent_axes(self.pointing.direction))
 
     def radius(self) -> float:
         """Of the field of view, in degrees."""
@@ -97,12 +138,13 @@ class Events:
 
     def _median_energy(self) -> float:
         """The median over sectors of a ring, so that no source can move it. NaN for few events."""
-        if len(self.log_energy) < 30 * MIN_COUNTS:
-            return float(np.median(self.log_energy)) if len(self.log_energy) >= 30 else np.nan
+        log_energy = self.log_energy[self.usable]
+        if len(log_energy) < 30 * MIN_COUNTS:
+            return float(np.median(log_energy)) if len(log_energy) >= 30 else np.nan
         x, y = self.xy.T
         sector = np.floor(np.arctan2(y, x) / np.pi * 4)
         ring = np.abs(np.hypot(x, y) / self.radius() - 0.7) < 0.3
-        parts = [self.log_energy[ring & (sector == k)] for k in np.unique(sector[ring])]
+        parts = [log_energy[ring & (sector == k)] for k in np.unique(sector[ring])]
         return float(np.median([np.median(part) for part in parts]))
 
     def _covers(self, xy: np.ndarray, margin: float) -> np.ndarray:

@@ -7,46 +7,48 @@ from itertools import count, takewhile
 import numpy as np
 import torch
 from gammapy.maps import Map
+from torch import Tensor
 
 from ..adapters.pointing import Pointing
-from ..fields.acceptance import HELD, Acceptance
-from ..fields.weights import Prior
-
-LAYERS = ("spectrum", "shape", "drift")
+from ..fields.acceptance import BLOCKS, Acceptance
+from ..fields.parameters import Prior
+from .sky import FoundSky
 
 
 @dataclass
 class Learned:
-    """An acceptance and the sources that were found beside it.
+    """An acceptance, and the sky that was fitted with it.
 
-    ``outright`` says that the acceptance is a rate per second, steradian and unit of log energy,
+    ``is_rate`` says that the acceptance is a rate per second, steradian and unit of log energy,
     and not a correction to a template. ``pointings`` are by observation id; further runs of one
-    id are numbered, as in "7#2".
+    id are numbered, as in "7#2". A file of format version 1 has ``masks`` in place of ``skies``.
     """
 
     arrays: dict[str, np.ndarray]
     radius: float
-    outright: bool
+    is_rate: bool
     pointings: dict[str, Pointing]
-    sources: list[Map]
+    skies: list[FoundSky]
+    masks: list[Map]
 
-    @staticmethod
-    def arrays_of(acceptance: Acceptance) -> dict[str, np.ndarray]:
-        """The numbers that `acceptance` needs."""
-        tensors = {name: getattr(acceptance, name).value for name in LAYERS}
+    @classmethod
+    def of(
+        cls,
+        acceptance: Acceptance,
+        covariance: Tensor,
+        runs: list[tuple[str, Pointing]],
+        skies: list[FoundSky],
+    ) -> "Learned":
+        """From a fit of ``runs``, each with its id."""
+        tensors = {name: getattr(acceptance, name).value for name in BLOCKS}
         tensors |= {"nodes": acceptance.nodes, "conditions": acceptance.conditions}
-        tensors["scatter"] = acceptance.scatter.width
-        return {name: tensor.numpy().copy() for name, tensor in tensors.items()}
-
-    @staticmethod
-    def named(runs: list[tuple[str, Pointing]]) -> dict[str, Pointing]:
-        """The ``pointings`` of runs with these ids."""
-        seen: Counter[str] = Counter()
-        pointings = {}
+        tensors |= {"scatter": acceptance.scatter.width, "covariance": covariance}
+        seen, pointings = Counter[str](), {}
         for obs_id, pointing in runs:
             seen[obs_id] += 1
             pointings[_key(obs_id, seen[obs_id])] = pointing
-        return pointings
+        arrays = {name: tensor.numpy().copy() for name, tensor in tensors.items()}
+        return cls(arrays, acceptance.radius, acceptance.is_rate, pointings, skies, [])
 
     def fitted(self, obs_id: str, pointing: Pointing) -> Pointing | None:
         """The fitted run of this id and direction; of several, that nearest in zenith angle."""
@@ -59,16 +61,28 @@ class Learned:
         )
 
     def acceptance(self) -> Acceptance:
-        """The network, with the scatter between runs as the prior of the next one."""
-        tensors = {name: torch.tensor(array) for name, array in self.arrays.items()}
-        network = Acceptance.blank(
-            self.radius, tensors["nodes"], tensors["conditions"], self.outright
+        """The acceptance, with the scatter between runs as the prior of the next one."""
+        nodes, conditions, scatter = (
+            torch.tensor(self.arrays[name]) for name in ("nodes", "conditions", "scatter")
         )
-        for name in LAYERS:
-            getattr(network, name).value = tensors[name]
-        scatter = Prior(tensors["scatter"], tensors["scatter"], network.scatter.firmness)
-        network.scatter = scatter.held(HELD)
-        return network
+        new = Acceptance.blank(
+            self.radius, nodes, conditions, self.is_rate, len(self.arrays["fine"])
+        )
+        for name in BLOCKS:
+            getattr(new, name).value = torch.tensor(self.arrays[name])
+        new.scatter = Prior(scatter, scatter, new.scatter.strength).capped()
+        return new
+
+    def covariance(self) -> Tensor:
+        """Of the acceptance's shape and fine structure."""
+        return torch.tensor(self.arrays["covariance"])
+
+    def sky_at(self, pointing: Pointing | None, directions: np.ndarray) -> FoundSky | None:
+        """That of the field nearest to a run or, with no pointing, to the middle of its pixels."""
+        middle = directions.mean(0) if pointing is None else pointing.direction
+        sky = max(self.skies, key=lambda sky: sky.centre @ middle, default=None)
+        reach = np.cos(np.radians(3 * self.radius))
+        return sky if sky and (directions @ sky.centre > reach).any() else None
 
     @property
     def instrument(self) -> str:

@@ -4,17 +4,20 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import torch
 from astropy.io import fits
 from gammapy.maps import Map
 
 from ..adapters.exclusion import Exclusion, exclusion_parts
 from ..adapters.pointing import Pointing
+from ..fields.acceptance import Acceptance
 from ..utils.files import PathLike
 from ..utils.fits_file import read_fits, write_fits
 from .learned import Learned
 from .region_file import region_from_dict, region_to_dict
+from .sky import FoundSky, FoundSource
 
-KIND, VERSION = "background maker", 1
+KIND, VERSION = "background maker", 2
 
 
 def write_maker(
@@ -30,9 +33,12 @@ def write_maker(
     def stored(part: Any) -> str | dict:
         if not isinstance(part, Map):
             return region_to_dict(part)
-        name = f"MASK{len(hdus)}"
         free = np.nan_to_num(part.data, nan=1) > 0.5
-        hdus.extend(Map.from_geom(part.geom, data=free.astype(np.int16)).to_hdulist(name)[1:])
+        return added(Map.from_geom(part.geom, data=free.astype(np.int16)), "MASK")
+
+    def added(data: Map, stem: str) -> str:
+        name = f"{stem}{len(hdus)}"
+        hdus.extend(data.to_hdulist(name)[1:])
         return name
 
     meta: dict[str, Any] = {"settings": settings, "exclusion": None, "learned": None}
@@ -46,12 +52,19 @@ def write_maker(
         meta["learned"] = {
             "arrays": list(learned.arrays),
             "radius": learned.radius,
-            "outright": learned.outright,
+            "is_rate": learned.is_rate,
             "pointings": {
                 name: asdict(p) | {"direction": p.direction.tolist()}
                 for name, p in learned.pointings.items()
             },
-            "sources": [stored(mask) for mask in learned.sources],
+            "masks": [stored(mask) for mask in learned.masks],
+            "skies": [
+                {
+                    "spectrum": sky.spectrum.tolist(),
+                    "sources": [(added(s.contrast, "SKY"), s.compact) for s in sky.sources],
+                }
+                for sky in learned.skies
+            ],
         }
     write_fits(path, KIND, VERSION, meta, hdus, overwrite)
 
@@ -67,14 +80,35 @@ def read_maker(path: PathLike) -> tuple[dict[str, Any], Exclusion, Learned | Non
             return Map.from_geom(mask.geom, data=mask.data > 0)
 
         exclusion = meta["exclusion"] and [loaded(part) for part in meta["exclusion"]]
-        learned = (state := meta["learned"]) and Learned(
-            {name: hdus[name].data.astype(float) for name in state["arrays"]},
-            state["radius"],
-            state["outright"],
-            {
+        learned = None
+        if state := meta["learned"]:
+            arrays = {name: hdus[name].data.astype(float) for name in state["arrays"]}
+            if hdus[0].header["NN_VERS"] == 1:
+                _from_version_1(state, arrays)
+            pointings = {
                 name: Pointing(**p | {"direction": np.array(p["direction"])})
                 for name, p in state["pointings"].items()
-            },
-            [loaded(name) for name in state["sources"]],
-        )
+            }
+            skies = [_sky(hdus, **sky) for sky in state["skies"]]
+            masks = [loaded(name) for name in state["masks"]]
+            learned = Learned(arrays, state["radius"], state["is_rate"], pointings, skies, masks)
         return meta["settings"], exclusion[0] if meta.get("single") else exclusion, learned
+
+
+def _sky(hdus: fits.HDUList, spectrum: list[float], sources: list[tuple[str, bool]]) -> FoundSky:
+    found = [FoundSource(Map.from_hdulist(hdus, hdu=name), compact) for name, compact in sources]
+    return FoundSky(found, np.array(spectrum))
+
+
+def _from_version_1(state: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """It has masks for its sources, no fine structure, and one scatter for all asymmetries.
+
+    Nor does it have the acceptance's error: that is taken as the prior's, over the number of runs.
+    """
+    state |= {"is_rate": state["outright"], "masks": state["sources"], "skies": []}
+    arrays["fine"] = np.zeros(1)
+    arrays["scatter"] = arrays["scatter"].reshape(4, 4)[:, [0, 1, 2, 3, 3]].ravel()
+    nodes, conditions = (torch.tensor(arrays[name]) for name in ("nodes", "conditions"))
+    blank = Acceptance.blank(state["radius"], nodes, conditions, False, 1)
+    widths = torch.cat([blank.shape.width, blank.fine.width]).numpy()
+    arrays["covariance"] = np.diag(widths**2 / len(state["pointings"]))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from gammapy.data import Observation
 
+from ..adapters.exclusion import Exclusion
 from ..adapters.repeats import check_distinct_runs
 from ..utils.parallel import ordered_map
 from .field_of_view import CannotModel, Events
@@ -18,27 +19,31 @@ from .template import has_template
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 20_000
-"""Each takes about 0.2 MB while the maker is fitted."""
+"""Each takes about 0.2 MB once it is read, while the maker is fitted."""
 
 N_TYPICAL = 5
 """Runs from which the binning of all is chosen."""
 
 
 def read_samples(
-    observations: Iterable[Observation], use_irf: bool, n_jobs: int | None, backend: str | None
+    observations: Iterable[Observation],
+    use_irf: bool,
+    exclusion: Exclusion,
+    n_jobs: int | None,
+    backend: str | None,
 ) -> tuple[list[Sample], float, bool]:
     """The runs that can be binned, their field's radius, and whether they lack a template."""
     runs = _checked(observations)
-    outright = not (use_irf and all(map(has_template, runs)))
+    is_rate = not (use_irf and all(map(has_template, runs)))
     step, typical = math.ceil(len(runs) / N_TYPICAL), []
     for start in range(step):
-        spread = map(Events.of, runs[start::step])
+        spread = (Events.of(run, exclusion) for run in runs[start::step])
         if typical := [events for events in spread if np.isfinite(events.pointing.conditions[2])]:
             break
     else:
         raise ValueError("No observation has enough events to learn from.")
     binning, samples = Binning.of(typical), []
-    read = partial(_sample, binning=binning, irf=not outright)
+    read = partial(_sample, binning=binning, irf=not is_rate, exclusion=exclusion)
     results = ordered_map(read, runs, n_jobs, backend, lambda run: f"run {run.obs_id}")
     for run, result in zip(runs, results, strict=True):
         if isinstance(result, Sample):
@@ -49,12 +54,14 @@ def read_samples(
         raise ValueError(
             f"The observations come from several telescopes, {dict(names)}. Fit one maker for each."
         )
-    return samples, binning.radius, outright
+    return samples, binning.radius, is_rate
 
 
-def _sample(observation: Observation, binning: Binning, irf: bool) -> Sample | str:
+def _sample(
+    observation: Observation, binning: Binning, irf: bool, exclusion: Exclusion
+) -> Sample | str:
     try:
-        return Sample.of(Events.of(observation), binning, irf)
+        return Sample.of(Events.of(observation, exclusion), binning, irf)
     except CannotModel as cause:
         return str(cause)
     except (OSError, KeyError, ValueError) as error:

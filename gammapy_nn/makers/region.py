@@ -23,7 +23,7 @@ N_POINTS = 200
 
 
 class OnRegion:
-    """Points that fill the region of ``geom``. ``share`` (planes, points) is their solid angle."""
+    """Points that fill the region of ``geom``. ``share`` (energies, points) is their solid angle."""
 
     def __init__(self, geom: RegionGeom, events: Events) -> None:
         if geom.region is None or geom.axes.names != ["energy"]:
@@ -119,11 +119,11 @@ def region_background(
     Errors of the bins are correlated, and OFF counts are not. So each bin carries its share of
     the variance of the sum, which is what limits a flux.
     """
-    part = adapted.run.background()
+    part, covariance, _ = adapted.uncertainty(common)
     part = replace(part, counts=part.counts * torch.as_tensor(coverage))
     jacobian, counts = part.spectrum_jacobian(), part.counts.sum(1).numpy().clip(min=1e-30)
     safe = adapted.field.mask.any(1)
-    total = adapted.uncertainty(common)[0].solve(jacobian[torch.as_tensor(safe)].sum(0))
+    total = covariance @ jacobian[torch.as_tensor(safe)].sum(0)
     variance = (jacobian @ total).numpy()
     mean = variance[safe].sum() / counts[safe].sum()
     alpha = (variance / counts).clip(mean / 2, 2 * mean)

@@ -9,11 +9,14 @@ from gammapy.maps import MapAxis
 from ..adapters.exclusion import Exclusion, excluded_bins, exclusion_parts
 from ..adapters.pointing import Pointing
 from ..adapters.sky import tangent_axes
-from ..fields.acceptance import Acceptance, View, energy_nodes
+from ..adapters.template import wild_cells
+from ..fields.background import View
+from ..fields.bases import energy_nodes
+from ..fields.checks import screened
 from ..fields.run import Cube
-from .field_of_view import MIN_COUNTS, CannotModel, Events
+from .field_of_view import MIN_COUNTS, CannotModel, Events, GammaShape
 
-REACH, PIXELS_PER_RADIUS, N_PLANES = 1.4, 14, 18
+REACH, PIXELS_PER_RADIUS, N_ENERGIES = 1.4, 14, 18
 """The acceptance is learned out to ``REACH`` times the field's radius, in bins of this size."""
 
 
@@ -27,8 +30,10 @@ class Binning:
     @classmethod
     def of(cls, runs: list[Events]) -> "Binning":
         """For runs like these."""
-        energies = torch.as_tensor(np.concatenate([e.log_energy - _level(e) for e in runs]))
-        edges = energy_nodes(energies, torch.ones_like(energies), N_PLANES + 1)
+        energies = torch.as_tensor(
+            np.concatenate([e.log_energy[e.usable] - _level(e) for e in runs])
+        )
+        edges = energy_nodes(energies, torch.ones_like(energies), N_ENERGIES + 1)
         return cls(float(np.median([events.radius() for events in runs])), edges.numpy())
 
 
@@ -41,7 +46,7 @@ def _level(events: Events) -> float:
 
 @dataclass(eq=False)
 class Sample:
-    """Counts and the expectation before training, of shape (planes, pixels).
+    """Counts and the expectation before training, of shape (energies, pixels).
 
     Without a background response, ``template`` is the product of on time, solid angle and width
     in log energy.
@@ -55,6 +60,8 @@ class Sample:
     directions: np.ndarray
     counts: np.ndarray
     template: np.ndarray
+    has_template: bool
+    gamma_shape: GammaShape | None
 
     @classmethod
     def of(cls, events: Events, binning: Binning, irf: bool) -> "Sample":
@@ -85,14 +92,11 @@ class Sample:
             field.directions[seen],
             counts.astype(np.min_scalar_type(int(counts.max()))),
             template[:, seen].astype(np.float32),
+            irf,
+            GammaShape.of(events.observation, events.pointing),
         )
 
-    @property
-    def log_energy(self) -> torch.Tensor:
-        """Of the planes' centres."""
-        return torch.as_tensor(self.energies)
-
-    def hidden(self, exclusion: Exclusion) -> np.ndarray:
+    def excluded(self, exclusion: Exclusion) -> np.ndarray:
         """The bins that ``exclusion`` touches."""
         if not exclusion_parts(exclusion):
             return np.broadcast_to(False, self.counts.shape)
@@ -103,15 +107,14 @@ class Sample:
         touched = excluded_bins(exclusion, points, self.axis)
         return np.logical_or.reduce(np.split(touched, len(shifts), axis=1))
 
-    def cube(self, hidden: np.ndarray) -> tuple[Cube, View]:
-        """The engine's cube, without the ``hidden`` bins, and the run's view of it."""
-        view = self.pointing.view(self.directions)
-        counts, template = (torch.as_tensor(a.astype(float)) for a in (self.counts, self.template))
-        mask = (template > 0).double()
-        cube = Cube(counts, mask, view.fov / self.pixel, self.log_energy, template)
-        return cube.without(torch.tensor(hidden)), view
-
-    def shaped(self, acceptance: Acceptance) -> np.ndarray:
-        """The template times the part of the ``acceptance`` that depends on position."""
-        view = self.pointing.view(self.directions)
-        return self.template * acceptance.log_shape(self.log_energy, view).exp().numpy()
+    def cube(self, exclusion: Exclusion) -> tuple[Cube, View]:
+        """The engine's cube, without the bins in ``exclusion``, and the run's view of it."""
+        view, inside = self.pointing.view(self.directions), self.template > 0
+        if self.gamma_shape is not None and exclusion is None:
+            view.gamma_shape = self.gamma_shape(self.axis, view.fov)
+        xy, template = view.fov.numpy() / self.pixel, self.template.astype(float)
+        fitted = inside & ~self.excluded(exclusion)
+        fitted &= ~wild_cells(template, self.counts * fitted, inside, fitted, xy)
+        arrays = self.counts * fitted, fitted, xy, self.energies, template
+        cube = Cube(*(torch.as_tensor(values.astype(float)) for values in arrays))
+        return screened(cube, self.has_template), view

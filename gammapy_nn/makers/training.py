@@ -1,84 +1,153 @@
-"""Learn the acceptance and find the sources, over many observations."""
+"""The acceptance and the sky of many observations, fitted together."""
 
 import logging
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from gammapy.maps import Map, MapAxis, WcsGeom
 
-from ..adapters.exclusion import Exclusion
-from ..fields.acceptance import Acceptance, shared_runs
-from ..fields.linear import Term
-from ..fields.model import Model
-from ..fields.optimiser import minimise
-from ..fields.run import Cube, Run
-from ..fields.weights import Prior, Weights
+from ..adapters.exclusion import Exclusion, pixel_index
+from ..adapters.sky import sky_coord
+from ..fields.acceptance import N_NODES, Acceptance
+from ..fields.ensemble import Ensemble
+from ..fields.joint import JointBackground, fit_jointly
+from ..fields.stack import PointedRun, Stack, is_compact
 from .field_of_view import MIN_COUNTS
 from .learned import Learned
-from .sample import Sample
-from .sky_search import search_sky
+from .sample import REACH, Sample
+from .sky import FoundSky, FoundSource
 
 log = logging.getLogger(__name__)
 
-BATCH = 50
-"""Runs that are fitted at once."""
+MAX_JOINT = 1000
+"""Runs that are fitted at once. Each takes about 2.5 MB then."""
 
-MAX_ROUNDS = 3
-"""Of searching for sources and training without them."""
+FIELD = 1.3
+"""Pointings this close to a field's centre belong to it, in radii of the field of view."""
 
-Hidden = dict[Sample, np.ndarray]
+BAND = 0.5
+"""Width in log energy of the bins in which the runs of a field are summed."""
+
+N_MEMBERS = 10
 
 
 def learn(
     samples: list[Sample],
     radius: float,
-    outright: bool,
+    is_rate: bool,
     exclusion: Exclusion,
     seed: int,
     each: Callable,
 ) -> Learned:
-    """The acceptance of ``samples``, without ``exclusion`` or, if None, the sources found.
+    """The acceptance of ``samples``: without ``exclusion`` or, if that is None, with their sky.
 
     ``each`` maps a function over the runs.
     """
-    given = {sample: sample.hidden(exclusion) for sample in samples}
-    samples = _usable(samples, given, warn=True)
-    acceptance = Acceptance.start(
-        [(s.log_energy, s.cube(given[s])[0].counts.sum(1)) for s in samples],
-        torch.tensor([sample.pointing.conditions for sample in samples], dtype=torch.float64),
-        radius,
-        outright,
-    )
-    hidden, sources, n_batches = given, [], math.ceil(len(samples) / BATCH)
-    runs: dict[Sample, Run] = {}
-    train = partial(_train, acceptance=acceptance, each=each)
-    # At first the acceptance is stiff, so that it takes in little of the sources.
-    train(samples[::n_batches], hidden, runs, tune=False)
-    for _ in range(MAX_ROUNDS if exclusion is None else 0):
-        sources = search_sky(samples, acceptance, hidden, np.random.default_rng(seed))
-        before, hidden = hidden, {s: s.hidden(sources) for s in samples}
-        changed = sum((hidden[s] != before[s]).sum() for s in samples)
-        if changed <= 0.2 * sum(hidden[s].sum() for s in samples):
-            break
-        train(_usable(samples[::n_batches], hidden), hidden, runs, tune=False)
-    for prior in (acceptance.scatter, acceptance.shape.prior):
-        prior.release(restart=False)
-    first = train(_usable(samples[::n_batches], hidden), hidden, runs, tune=True)
-    batches = (_usable(samples[i::n_batches], hidden) for i in range(1, n_batches))
-    _combine(first, (train(batch, hidden, {}, tune=False) for batch in batches))
-    _fit_spectrum(_usable(samples, hidden), hidden, acceptance)
-    pointings = Learned.named([(sample.name, sample.pointing) for sample in samples])
-    return Learned(Learned.arrays_of(acceptance), radius, outright, pointings, sources)
+    samples = _usable(samples, exclusion)
+    fields = _by_field(samples, FIELD * radius)
+    # Of more runs than that, an even selection gives the acceptance, and each field its own sky.
+    step = math.ceil(len(samples) / MAX_JOINT)
+    chosen = set([sample for field in fields for sample in field][::step])
+    some = [kept for field in fields if (kept := [s for s in field if s in chosen])]
+    joint, skies = _fit(some, radius, is_rate, exclusion, seed, each)
+    if step > 1 and exclusion is None:
+        parts = (field[:: math.ceil(len(field) / MAX_JOINT)] for field in fields)
+        acceptance = joint.acceptance
+        skies = [
+            s
+            for part in parts
+            for s in _fit([part], radius, is_rate, None, seed, each, acceptance)[1]
+        ]
+    runs = [(sample.name, sample.pointing) for sample in samples]
+    return Learned.of(joint.acceptance, joint.acceptance_covariance(), runs, skies)
 
 
-def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[Sample]:
+def _fit(
+    groups: list[list[Sample]],
+    radius: float,
+    is_rate: bool,
+    exclusion: Exclusion,
+    seed: int,
+    each: Callable,
+    known: Acceptance | None = None,
+) -> tuple[JointBackground, list[FoundSky]]:
+    """Fit the fields' runs together. With a ``known`` acceptance, only its remainder is fitted."""
+    fields = [_Field.of(group, radius, exclusion, known) for group in groups]
+    runs = [run for field in fields for run in field.stack.runs]
+    conditions = torch.stack([run.view.conditions for run in runs])
+    cubes = [run.cube for run in runs]
+    acceptance = Acceptance.start(cubes, conditions, radius, is_rate and not known, N_NODES)
+    joint, skies = JointBackground([field.stack for field in fields], acceptance, each), []
+    if exclusion is not None:
+        joint.fit(released=True)
+        return joint, skies
+    detections = fit_jointly([[(joint, field.stack)] for field in fields])
+    for field, found in zip(fields, detections, strict=True):
+        sources = Ensemble(N_MEMBERS, seed).mean_sky(found)
+        field.stack.share_out(sources)
+        if sources:
+            skies.append(field.sky(sources))
+    if skies:
+        joint.fit(released=True)
+    return joint, skies
+
+
+@dataclass
+class _Field:
+    """The runs on one field, as a ``stack`` on some ``pixels`` of ``geom``."""
+
+    geom: WcsGeom
+    pixels: np.ndarray
+    stack: Stack
+
+    @classmethod
+    def of(
+        cls, samples: list[Sample], radius: float, exclusion: Exclusion, known: Acceptance | None
+    ) -> "_Field":
+        pointings = np.array([sample.pointing.direction for sample in samples])
+        centre = pointings.mean(0) / np.linalg.norm(pointings.mean(0))
+        spread = np.degrees(np.arccos(min((pointings @ centre).min(), 1)))
+        npix = 2 * math.ceil(1.1 * (spread + REACH * radius) / samples[0].pixel) + 1
+        bands = [np.floor(sample.energies / BAND).astype(int) for sample in samples]
+        low, high = min(map(min, bands)), max(map(max, bands))
+        axis = MapAxis.from_energy_edges(np.exp(BAND * np.arange(low, high + 2)), unit="TeV")
+        geom = WcsGeom.create(npix, samples[0].pixel, "TAN", skydir=sky_coord(centre), axes=[axis])
+        places = [pixel_index(geom, sample.directions) for sample in samples]
+        pixels = np.unique(np.concatenate(places))
+        runs = []
+        for sample, band, place in zip(samples, bands, places, strict=True):
+            cube, view = sample.cube(exclusion)
+            if known:
+                cube.template = cube.template * known.log_factor(cube.log_energy, view).exp()
+            columns = np.searchsorted(pixels, place)
+            runs.append(PointedRun(cube, view, *map(torch.as_tensor, (band - low, columns))))
+        xy = np.column_stack(np.divmod(pixels, npix)[::-1]).astype(float)
+        log_energy = BAND * (np.arange(low, high + 1) + 0.5)
+        return cls(geom, pixels, Stack(runs, torch.as_tensor(xy), torch.as_tensor(log_energy)))
+
+    def sky(self, sources: list[torch.Tensor]) -> FoundSky:
+        """``sources``, which are counts in the stack, as contrasts."""
+        response, found = self.stack.response().numpy(), []
+        # Where no run reaches an energy, the nearest energy that one does reach stands in.
+        bins = np.arange(len(response))
+        distance = np.abs(bins[:, None] - bins)[..., None] + len(bins) * (response <= 0)
+        for source in sources:
+            contrast = Map.from_geom(self.geom)
+            ratio = np.take_along_axis(source.numpy() / (response + 1e-300), distance.argmin(1), 0)
+            contrast.data.reshape(len(bins), -1)[:, self.pixels] = ratio
+            found.append(FoundSource(contrast, is_compact(source, self.stack.cube)))
+        return FoundSky(found, response.sum(1))
+
+
+def _usable(samples: list[Sample], exclusion: Exclusion) -> list[Sample]:
     usable = []
     for sample in samples:
-        if sample.counts[~hidden[sample]].sum() >= MIN_COUNTS:
+        if sample.counts[~sample.excluded(exclusion)].sum() >= MIN_COUNTS:
             usable.append(sample)
-        elif warn:
+        else:
             log.warning(
                 "NNBackgroundMaker.fit leaves out run %s: its field is excluded.", sample.name
             )
@@ -87,67 +156,19 @@ def _usable(samples: list[Sample], hidden: Hidden, warn: bool = False) -> list[S
     return usable
 
 
-def _train(
-    samples: list[Sample],
-    hidden: Hidden,
-    runs: dict[Sample, Run],
-    tune: bool,
-    acceptance: Acceptance,
-    each: Callable,
-) -> tuple[list[Weights], torch.Tensor, torch.Tensor]:
-    """Fit the acceptance's shape. Returns its weights, their values and their precision matrix.
-
-    ``runs`` keeps each run's own weights from one call to the next.
-    """
-    for sample in samples:
-        cube, view = sample.cube(hidden[sample])
-        if sample not in runs:
-            runs[sample] = shared_runs([cube], [view], [acceptance], [True])[0]
-        runs[sample].cube = cube
-    fit = minimise(
-        Model([runs[s] for s in samples], each=each),
-        6 if tune else 30,
-        (0.25 if tune else 2.0) * len(samples),
-        tune,
-    )
-    weights, factor = fit.model.shared_weights, fit.posterior.factor
-    return weights, torch.cat([w.value for w in weights]), factor @ factor.T
-
-
-def _combine(first: tuple, others: Iterable[tuple]) -> None:
-    """Set the weights to the product of the batches' posteriors, with the prior counted once."""
-    weights, value, precision = first
-    prior, total = torch.diag(torch.cat([w.width for w in weights]) ** -2), precision @ value
-    for _, value, more in others:
-        precision, total = precision + more - prior, total + more @ value
-    pieces = torch.linalg.solve(precision, total).split([len(w) for w in weights])
-    for layer, piece in zip(weights, pieces, strict=True):
-        layer.value = piece
-
-
-def _fit_spectrum(samples: list[Sample], hidden: Hidden, acceptance: Acceptance) -> None:
-    """Fit the shared spectrum to each run's counts by energy. Runs scatter about it."""
-    runs, one = [], torch.ones(1, 1, dtype=torch.float64)
-    scatter = Prior.of([(0.2, 0.2, 3.0), (0.1, 0.1, 3.0)], one)
-    for sample in samples[:: math.ceil(len(samples) / (4 * BATCH))]:
-        counts, base = (
-            torch.as_tensor(values.sum(1, dtype=float, where=~hidden[sample]))[:, None]
-            for values in (sample.counts, sample.shaped(acceptance))
-        )
-        n = len(counts)
-        planes = torch.column_stack([one.expand(n, 1), torch.eye(n, dtype=one.dtype)])
-        own = Term(Weights.zeros(scatter, [0] + n * [1]), planes, one)
-        shared = acceptance.spectral_layer(
-            sample.log_energy, one.new_tensor(sample.pointing.conditions)
-        )
-        runs.append(
-            Run(Cube(counts, (base > 0).double(), one, sample.log_energy), base, [own], [shared])
-        )
-    # Start from a linear fit to the logarithms.
-    features = torch.cat([run.shared[0].planes for run in runs])
-    counts, base = torch.cat([r.cube.counts for r in runs]), torch.cat([r.base for r in runs])
-    trust = (base > 0) / (1 / (counts + 0.3) + 0.1**2)
-    normal = features.T @ (trust * features) + torch.diag(acceptance.spectrum.width**-2)
-    target = ((counts + 0.3) / (base + 1e-300)).log()
-    acceptance.spectrum.value = torch.linalg.solve(normal, features.T @ (trust * target))[:, 0]
-    minimise(Model(runs), 20, 0.05 * len(runs))
+def _by_field(samples: list[Sample], size: float) -> list[list[Sample]]:
+    """The runs in groups that point within ``size`` degrees of a centre, the most crowded first."""
+    left, fields = np.arange(len(samples)), []
+    directions = np.array([sample.pointing.direction for sample in samples])
+    close, far = np.cos(np.radians([size, 1.8 * size]))
+    while len(left):
+        pointings = directions[left]
+        some = pointings[:: len(pointings) // 200 + 1]
+        seed = some[(some @ pointings.T > close).sum(1).argmax()]
+        # The middle of a wobble pattern, if that is still close enough.
+        centre = pointings[pointings @ seed > far].mean(0)
+        centre /= np.linalg.norm(centre)
+        own = pointings @ (centre if centre @ seed > close else seed) > close
+        fields.append([samples[i] for i in left[own]])
+        left = left[~own]
+    return fields

@@ -5,7 +5,7 @@ import torch
 from gammapy.maps import Map
 from gammapy.modeling.models import GaussianPrior, Models, TemplateNPredModel
 
-from ..fields.linear import Part, fisher_block
+from ..fields.linear import Prediction, fisher_block
 from .adapt import Adapted
 
 WIDEST = 30.0
@@ -14,8 +14,8 @@ WIDEST = 30.0
 
 def error_map(adapted: Adapted, common: float, background: Map) -> Map:
     """The 1 sigma error of each bin of ``background``."""
-    covariance = adapted.uncertainty(common)[0].covariance(0)
-    variance = _part(adapted, background).variance(covariance)
+    part, covariance, _ = _uncertainty(adapted, common, background)
+    variance = part.variance(covariance)
     return adapted.field.to_map(variance.sqrt().numpy())
 
 
@@ -25,13 +25,12 @@ def mode_models(adapted: Adapted, common: float, background: Map, n_modes: int) 
     Each map is a change of 1 sigma. A fit sees the same counts again, so each prior holds only
     what was known without them.
     """
-    posterior, precision = adapted.uncertainty(common)
-    part, field = _part(adapted, background), adapted.field
-    emphasis = torch.as_tensor(field.mask * (adapted.hidden + 0.02))
+    (part, covariance, precision), field = _uncertainty(adapted, common, background), adapted.field
+    emphasis = torch.as_tensor(field.mask * ((field.excluded | adapted.found) + 0.02))
     metric = fisher_block(part, part, emphasis / (part.counts + 1e-30))
-    root = torch.linalg.cholesky(posterior.covariance(0))
+    root = torch.linalg.cholesky(covariance)
     steps = root @ torch.linalg.eigh(root.T @ metric @ root)[1].flip(1)[:, :n_modes]
-    known, turn = torch.linalg.eigh(steps.T @ (precision[:, None] * steps))
+    known, turn = torch.linalg.eigh(steps.T @ precision @ steps)
     models, name = Models(), field.dataset.name
     for i, (step, share) in enumerate(zip((steps @ turn).T, known.tolist(), strict=True)):
         model = TemplateNPredModel(
@@ -51,6 +50,10 @@ def _file_stem(name: str) -> str:
     return "".join(c if c.isalnum() or c in "-_" else "_" for c in name)
 
 
-def _part(adapted: Adapted, background: Map) -> Part:
+def _uncertainty(
+    adapted: Adapted, common: float, background: Map
+) -> tuple[Prediction, torch.Tensor, torch.Tensor]:
+    """As `Adapted.uncertainty`, about the dataset's own ``background``."""
+    part, covariance, precision = adapted.uncertainty(common)
     counts = np.nan_to_num(adapted.field.flat(background), posinf=0).clip(min=0)
-    return Part(torch.as_tensor(counts), adapted.run.own)
+    return Prediction(torch.as_tensor(counts), part.blocks), covariance, precision

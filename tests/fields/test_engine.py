@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import poisson
 
-from gammapy_nn.fields.background import field_run
-from gammapy_nn.fields.coarse import coarsened
+from gammapy_nn.fields.background import map_run
+from gammapy_nn.fields.merging import Coarse
 from gammapy_nn.fields.likelihood import log_probability, one_component, poisson_loss
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.optimiser import minimise
@@ -16,7 +16,7 @@ from gammapy_nn.fields.posterior import Curvature, Posterior
 from gammapy_nn.fields.run import Cube
 from gammapy_nn.fields.source import Energies, Source
 from gammapy_nn.fields.summary import Average
-from gammapy_nn.fields.units import join_units, new_unit
+from gammapy_nn.fields.components import join_components, new_component
 from tests.seeds import generator
 
 
@@ -33,32 +33,32 @@ def model():
     """Two runs and a source with a blob, a ring, a texture and a drift, away from their start."""
     rng, cubes = generator(0), [noise_cube(1), noise_cube(2)]
     like = cubes[0].xy
-    units = join_units([new_unit(300, 4.2, 5.1, 2, 0, like), new_unit(200, 6, 6, 1.5, 3, like)])
-    source = Source.start(Energies.of(cubes), units, 0.3).detailed(cubes, 50, rng, faint=False)
-    model = Model([field_run(cube, "smooth", rng) for cube in cubes], [source])
-    for weights in model.weights:
-        weights.value = weights.value + torch.tensor(rng.normal(0, 0.02, len(weights)))
+    components = join_components([new_component(300, 4.2, 5.1, 2, 0, like), new_component(200, 6, 6, 1.5, 3, like)])
+    source = Source.start(Energies.of(cubes), components, 0.3).detailed(cubes, 50, rng, faint=False)
+    model = Model([map_run(cube, "smooth") for cube in cubes], [source])
+    for parameters in model.parameters:
+        parameters.value = parameters.value + torch.tensor(rng.normal(0, 0.02, len(parameters)))
     return model
 
 
 @pytest.fixture(scope="module")
 def jacobians(model):
-    """Of each run's background and source by all weights, from autograd."""
-    start = [weights.value for weights in model.weights]
+    """Of each run's background and source by all parameters, from autograd."""
+    start = [parameters.value for parameters in model.parameters]
 
     def cubes(vector):
-        for weights, piece in zip(model.weights, vector.split(list(map(len, start))), strict=True):
-            weights.value = piece
+        for parameters, piece in zip(model.parameters, vector.split(list(map(len, start))), strict=True):
+            parameters.value = piece
         out = []
         for run in model.runs:
-            background = run.base * sum(term.output() for term in run.own).exp()
+            background = run.base * sum(block.output() for block in run.own).exp()
             part = model.sources[0].part(run.cube)
             out += [background, torch.zeros_like(background).index_add(1, part.where, part.counts)]
         return torch.stack(out)
 
     jacobian = torch.func.jacfwd(cubes)(torch.cat(start))
-    for weights, value in zip(model.weights, start, strict=True):
-        weights.value = value
+    for parameters, value in zip(model.parameters, start, strict=True):
+        parameters.value = value
     return jacobian.view(2, 2, *jacobian.shape[1:])
 
 
@@ -75,7 +75,7 @@ def test_score_is_the_gradient(model, jacobians):
 
 
 def test_posterior_inverts_the_dense_fisher_matrix(model, jacobians):
-    precision = torch.cat([weights.width for weights in model.weights]) ** -2
+    precision = torch.cat([parameters.width for parameters in model.parameters]) ** -2
     covariance = torch.linalg.inv(dense_fisher(model, jacobians) + torch.diag(precision))
     posterior = Posterior(Curvature.of(model), precision)
     np.testing.assert_allclose(posterior.variances(), covariance.diagonal(), rtol=1e-5)
@@ -85,7 +85,7 @@ def test_posterior_inverts_the_dense_fisher_matrix(model, jacobians):
 
 def test_errors_of_bins_and_images(model, jacobians):
     run = model.runs[1]
-    n_own = sum(len(term.weights) for term in run.own)
+    n_own = sum(len(block.parameters) for block in run.own)
     for k, part in enumerate(model.parts(run, derivatives=True)):
         n = sum(part.sizes)
         root = torch.tensor(generator(k).normal(size=(n, n)))
@@ -99,7 +99,7 @@ def test_errors_of_bins_and_images(model, jacobians):
 
 def test_error_of_a_flat_background_is_poisson():
     cube = noise_cube(3, planes=1)
-    fit = minimise(Model([field_run(cube, "flat", generator(0))]), tolerance=1e-6)
+    fit = minimise(Model([map_run(cube, "flat")]), tolerance=1e-6)
     part, n = fit.model.runs[0].background(), float(cube.counts.sum())
     gradient = part.project(cube.mask)
     assert float((part.counts * cube.mask).sum()) == pytest.approx(n, rel=1e-4)
@@ -108,8 +108,9 @@ def test_error_of_a_flat_background_is_poisson():
 
 def test_coarse_cells_give_the_fit_of_fine_pixels():
     cube = noise_cube(4, n=90, planes=2, level=np.linspace(1, 3, 8100))
-    fine, other = (field_run(cube, "smooth", generator(0)) for _ in range(2))
-    coarse, side = coarsened(other, 1600)
+    fine, other = (map_run(cube, "smooth") for _ in range(2))
+    cells = Coarse.of(other, 1600)
+    coarse, side = cells.run, cells.side
     for run in (fine, coarse):
         minimise(Model([run]), tolerance=1e-3, tune=False)
     assert side == 2 and coarse.cube.counts.sum() == cube.counts.sum()

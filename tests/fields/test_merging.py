@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 
 from gammapy_nn import EnsembleSeparationEstimator
 from gammapy_nn.fields import merging
-from gammapy_nn.fields.background import field_run
+from gammapy_nn.fields.background import map_run
 from gammapy_nn.fields.merging import exact_loss, merged
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.source import Energies, Source
-from gammapy_nn.fields.units import new_unit
+from gammapy_nn.fields.components import new_component
 from gammapy_nn.simulation import shape_cube
 from tests.fields.test_engine import noise_cube
 from tests.seeds import generator, seed
@@ -23,9 +23,9 @@ from tests.seeds import generator, seed
 @given(st.integers(0, 1000), st.floats(0.7, 3), st.floats(3, 7))
 def test_cells_keep_the_sums_and_spare_a_sharp_source(number, width, log_counts):
     cube = noise_cube(number, n=100, planes=2)
-    unit = new_unit(10**log_counts, 41.3, 57.8, width, 0, cube.xy)
-    source = Source.start(Energies.of([cube]), unit, 0.0)
-    whole = Model([field_run(cube, "smooth", generator(number))], [source])
+    component = new_component(10**log_counts, 41.3, 57.8, width, 0, cube.xy)
+    source = Source.start(Energies.of([cube]), component, 0.0)
+    whole = Model([map_run(cube, "smooth")], [source])
     model = merged(whole)
     (run,), cells = model.runs, model.runs[0].cube.cells
     assert len(cells.pixels) < 0.3 * len(cube.xy)

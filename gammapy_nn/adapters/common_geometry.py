@@ -9,25 +9,26 @@ from .field import Field, check_geom
 from .sky import pixel_directions, pixel_size, plane_coordinates
 
 
-class Canvas:
+class CommonGeometry:
     """The fields' own geometry if they share one; else the coarsest pixels, over all of them."""
 
-    def __init__(self, fields: list[Field]) -> None:
+    def __init__(self, fields: list[Field], geom: Geom | None = None) -> None:
         geoms = [field.geom for field in fields]
-        same = all(geom == geoms[0] for geom in geoms[1:])
-        self.geom = geoms[0] if same else _covering(geoms)
+        first = geom or geoms[0]
+        same = all(other is first or other == first for other in geoms)
+        self.geom = geom or (first if same else _covering(geoms))
         self.pixels = [f.pixels if same else pixel_index(self.geom, f.directions) for f in fields]
-        self.planes = [
+        self.energies = [
             np.eye(len(f.counts)) if same else _overlaps(self.geom.axes[0], f.axis) for f in fields
         ]
         self.n_pixels = int(np.prod(self.geom.to_image().data_shape))
 
     def add(self, values: list[np.ndarray], view: str) -> np.ndarray:
         """Sum one "cube", "image" or "spectrum" of each field."""
-        n_planes = 1 if view == "image" else len(self.planes[0])
-        total = np.zeros((n_planes, 1 if view == "spectrum" else self.n_pixels))
-        for value, planes, pixels in zip(values, self.planes, self.pixels, strict=True):
-            value = value[None] if view == "image" else planes @ value
+        n_energies = 1 if view == "image" else len(self.energies[0])
+        total = np.zeros((n_energies, 1 if view == "spectrum" else self.n_pixels))
+        for value, energies, pixels in zip(values, self.energies, self.pixels, strict=True):
+            value = value[None] if view == "image" else energies @ value
             if view == "spectrum":
                 total[:, 0] += value
             else:
