@@ -21,7 +21,7 @@ from .parameters import Parameters, Prior
 from .priors import Width
 from .run import Cube
 
-SHARED_KIND = (0, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 5, 5, 5)
+SHARED_KIND = (0, 1, 0, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 5, 5, 5)
 """Of each function in `camera_basis`, its place in `priors.SHARED_SHAPE`."""
 
 N_NODES = 12

@@ -5,7 +5,7 @@ has none, and its correction is a function of the position on the map.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,9 +13,11 @@ from torch import Tensor
 from . import priors
 from .bases import (
     OCTAVES,
+    RIM_RADII,
     camera_basis,
     energy_trends,
     quantiles,
+    rim,
     spectrum_basis,
     standardise,
     surface,
@@ -37,6 +39,9 @@ MAIN = [0, 1, 11, 12]
 
 MIN_RADIUS = 1.5
 """Of a field of view, in degrees. A small map must not make the correction finer."""
+
+FALLING = 0.7
+"""A map whose edge has less than this share of the counts per pixel may show where runs end."""
 
 CAMERA_BOX = 1.4
 """Half of the side of the box that holds the camera's fine structure, in field radii."""
@@ -60,6 +65,23 @@ class View:
         """The offset in degrees that holds nearly all of the background in ``cube``."""
         counts = cube.without(cube.bright).counts.sum(0)
         return max(float(quantiles(self.fov.norm(dim=1), counts, [0.98])), MIN_RADIUS)
+
+
+def weighted(cube: Cube, above_median: Tensor, offset: Tensor) -> Cube:
+    """All the events of a run, with less weight where analyses do not go.
+
+    Below the median energy and at the field's edge, stars and the trigger leave structure far
+    beyond Poisson noise and any smooth model. ``above_median`` is each bin's log energy from that
+    median, and ``offset`` each pixel's in field radii.
+    """
+    assert cube.template is not None
+    weight = cube.mask.new_ones(())
+    for values, (start, scale, least) in (
+        (above_median[:, None], priors.THRESHOLD_WEIGHT),
+        (offset, priors.EDGE_WEIGHT),
+    ):
+        weight = weight * ((values - start) / scale).exp().clamp(least, 1)
+    return replace(cube, counts=cube.counts * weight, template=cube.template * weight)
 
 
 def spectrum_only(cube: Cube, free: bool) -> tuple[Run, Tensor]:
@@ -141,6 +163,7 @@ def lone_run(cube: Cube, view: View, free: bool) -> Run:
     scatter = run_scatter(cube.xy, priors.RUN_ALONE, priors.RUN_WITHOUT_TEMPLATE if free else 1.0)
     radius = view.radius(cube)
     run = camera_run(cube, view, radius, scatter, free)
+    run.free_shape = free
     if n_bands := visible_bands(_background_counts(cube), priors.FINE_PLAUSIBLE["template"]):
         numbers = wave_numbers(OCTAVES[:n_bands])
         fine = waves(view.fov / (CAMERA_BOX * radius), numbers)
@@ -157,7 +180,7 @@ def map_run(cube: Cube, kind: str) -> Run:
     run, t = spectrum_only(cube, free=kind != "template")
     if kind == "flat":
         return run
-    seen = cube.xy[cube.mask.any(0)]
+    seen, run.free_shape = cube.xy[cube.mask.any(0)], kind == "smooth"
     low, high = seen.aminmax(dim=0)
     xy, centre, radius = cube.xy.clamp(low, high), seen.mean(0), max(field_radius([cube]), 2.0)
     polynomial = surface((xy - centre) / radius, (seen - centre) / radius)
@@ -180,7 +203,23 @@ def map_run(cube: Cube, kind: str) -> Run:
     if not longest.all():
         fine = fine_structure((numbers[2, ~longest] - 1).tolist(), t)
         run.own.append(DesignBlock(fine, trends[:, :1], structure[:, ~longest].contiguous()))
+    if kind == "smooth" and _falls(cube, (xy - centre).norm(dim=1) / radius):
+        steps = rim((xy - centre) / radius)
+        prior = Prior.of(2 * [priors.MAP_RIM], t).capped(priors.MAP_RIM_CAP)
+        group = torch.arange(steps.shape[1]) >= len(RIM_RADII)
+        run.own.append(DesignBlock(Parameters.zeros(prior, group), trends[:, :1], steps))
     return run
+
+
+def _falls(cube: Cube, offset: Tensor) -> bool:
+    """Whether the counts fall towards the field's edge by more than its template does."""
+    cube = cube.without(cube.bright)
+    expected = (cube.mask if cube.template is None else cube.mask * cube.template).sum(0)
+    inner, outer = (
+        cube.counts.sum(0)[part].sum() / (expected[part].sum() + TINY)
+        for part in ((offset > 0.4) & (offset < 0.7), offset > 0.9)
+    )
+    return bool(outer < FALLING * inner)
 
 
 def fine_structure(bands: list[int], like: Tensor) -> Parameters:

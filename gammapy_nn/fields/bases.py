@@ -13,6 +13,8 @@ from .priors import FREE, Spectrum, Width
 RADIAL_CENTRES, RADIAL_WIDTH = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5), 0.22
 """Of the Gaussian rings in `camera_basis`, in units of the field's radius."""
 
+RIM_RADII, RIM_WIDTH = (0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2), 0.06
+
 OCTAVES = (3.2, 6.2, 9.2, 13.2)
 """The most half-periods across the box that each band of `waves` has."""
 
@@ -59,6 +61,17 @@ def surface(xy: Tensor, seen: Tensor) -> Tensor:
     moments = sample.T @ sample / len(sample) + 1e-9 * torch.diag(sample[0] * 0 + 1)
     upper = torch.linalg.cholesky(moments, upper=True)
     return torch.linalg.solve_triangular(upper, powers(xy), upper=True, left=False)[:, 1:]
+
+
+def rim(xy: Tensor) -> Tensor:
+    """Narrow rings in the outer part of a field of radius one, times waves around it.
+
+    They follow the steps where stacked runs end. The first `len(RIM_RADII)` are round.
+    """
+    r, angle = xy.norm(dim=1, keepdim=True), torch.atan2(xy[:, 1], xy[:, 0])
+    rings = gaussians(r, r.new_tensor(RIM_RADII)[:, None], RIM_WIDTH)
+    around = [angle**0] + [f(m * angle) / 2 for m in (1, 2, 3, 4) for f in (torch.cos, torch.sin)]
+    return torch.cat([rings * wave[:, None] for wave in around], 1)
 
 
 @cache

@@ -60,7 +60,7 @@ class Coarse:
         base = cell_sums(base, index, len(places))
         counts = cell_sums(cube.counts, index, len(places))
         few = Cube(counts, (base > 0).to(base), places.to(base), cube.log_energy)
-        new.run = Run(few, base, own_blocks, shared, constraint=run.constraint)
+        new.run = replace(run, cube=few, base=base, own=own_blocks, shared=shared)
         if cube.known is not None:
             few.known = new.total(cube.known * cube.mask)
         if cube.bright is not None:
@@ -138,7 +138,7 @@ def _merged_run(model: Model, run: Run) -> Run:
     sphere = None if cube.sphere is None else cube.sphere[cells.pixels]
     few = Cube(*data, None, *map(pick, (cube.response, cube.known, cube.off)), sphere, cells=cells)
     base = run.base.expand_as(expected)[:, cells.pixels]
-    return Run(few, base, own, shared, constraint=run.constraint)
+    return replace(run, cube=few, base=base, own=own, shared=shared)
 
 
 def _leaders(levels: list[tuple[Tensor, Tensor]], background: Tensor, signal: Tensor) -> Tensor:

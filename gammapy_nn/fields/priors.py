@@ -47,6 +47,11 @@ SOURCE_SPECTRUM = Spectrum(1.0, 0.4, Width(0.02, 0.003))
 THRESHOLD_SCALE = 0.3
 """Up to the peak of the counts each bin is free. That freedom dies away over this log energy."""
 
+THRESHOLD_WEIGHT = (0.15, 0.12, 0.02)
+EDGE_WEIGHT = (1.15, -0.1, 0.1)
+"""Where an event's weight in the joint fit starts to fall, its scale, and its least value: in log
+energy from the run's median, and in offset over the field's radius."""
+
 # One run's correction in the camera, by kind of basis function.
 RUN_SHAPE = {
     "curvature": 0.04,
@@ -70,13 +75,13 @@ RUN_LEVEL = Width(0.2, 0.05)
 # The shared acceptance, by kind of basis function: with a template, and without.
 SHARED_SHAPE = {
     "curvature": (0.03, 1.5),
-    "edge": (0.15, 1.5),
-    "inner": (0.01, 0.2),
-    "outer": (0.05, 0.2),
+    "edge": (0.05, 1.5),
+    "inner": (0.2, 0.2),
+    "outer": (0.1, 0.2),
     "gradient": (0.04, 0.04),
     "asymmetry": (0.02, 0.02),
 }
-SHARED_BY_ENERGY = {"level": 1.0, "slope": 0.5, "above the median": 0.3, "below it": 1.0}
+SHARED_BY_ENERGY = {"level": 1.0, "slope": 0.5, "above the median": 0.6, "below it": 1.0}
 SHARED_CONDITIONS = {"curvature": 0.05, "gradient": 0.02}
 """Change of the shape for a step of `CONDITIONS_STEP` in the logarithm of a condition."""
 CONDITIONS_STEP = 0.2
@@ -93,6 +98,7 @@ MAP_SURFACE = (0.3, 0.3, 0.4, 0.2, 0.2, 0.04, 0.012, 0.004, 0.015, 0.015, 0.004,
 """Relative r.m.s. sizes of the polynomial's terms, in the order of `bases.surface`."""
 MAP_SURFACE_WIDTH = {"template": Width(0.1, 0.02), "smooth": Width(0.5, 0.02)}
 MAP_SURFACE_CAP = {"template": 0.15, "smooth": 1.5}
+MAP_RIM, MAP_RIM_CAP = Width(0.005, 0.005), 0.02
 MAP_BY_TREND = (1.0, 1.0, 0.5, 0.3)
 
 FINE_STRUCTURE = Width(0.004, 0.004)
@@ -116,6 +122,8 @@ LOG_SIZE = (0.3, 0.8)
 """Least and greatest. In between, it is half of the logarithmic distance to `LARGEST`."""
 LARGEST = 0.85
 """Size in units of the field's radius above which emission trades against the runs' levels."""
+LARGEST_WITHOUT_TEMPLATE = 0.6
+"""On one map with no template, anything larger is the acceptance, or the edge of a run."""
 ELONGATION, RING_ELONGATION = 0.35, 0.15
 LOG_POWER = 0.45
 RING_RADIUS = 1 / 3

@@ -118,7 +118,8 @@ class Run:
     """A cube and its background: ``base`` times the exponential of a sum of design blocks.
 
     The parameters of ``own`` blocks belong to this run; those of ``shared`` blocks to all runs.
-    ``ceiling`` limits the background of a pixel, summed over energy.
+    ``ceiling`` limits the background of a pixel, summed over energy. ``free_shape`` says that
+    nothing but the run's own counts tells the background's shape.
     """
 
     cube: Cube
@@ -127,6 +128,7 @@ class Run:
     shared: list[DesignBlock] = field(default_factory=list)
     ceiling: float | None = None
     constraint: Constraint | None = None
+    free_shape: bool = False
 
     def background(self) -> Prediction:
         """Expected background in every bin, fitted or not."""

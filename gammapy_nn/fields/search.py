@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from . import priors
@@ -104,6 +106,8 @@ class Search:
         radius = field_radius(cubes)
         rigid = model.off_fraction > 0 or all(len(run.own) == 1 for run in model.runs)
         widest = radius * (2.5 if level_known else 1.0 if rigid else priors.LARGEST)
+        if not rigid and all(run.free_shape for run in model.runs):
+            widest = radius * priors.LARGEST_WITHOUT_TEMPLATE
         if cubes[0].sphere is not None:
             widest = min(widest, SPHERE_LARGEST * float(cubes[0].sphere[0].norm()))
         search = cls(
@@ -145,6 +149,7 @@ class Search:
         That keeps the priors found with the sources in place: real structure in the background
         has widened them by then, and a real source has not.
         """
+        fit = _untangled(fit)
         state = Snapshot(fit)
         null = minimise(replace(fit.model, sources=[]), tolerance=0.1, tune=False)
         candidates = self.scanner.candidates(null)
@@ -214,10 +219,21 @@ class Search:
             trial = minimise(self.with_component(fit.model, candidate, host), 25, 0.3, tune=False)
             significant = fit.objective - trial.objective > WING_SIGMA**2 / 2
             better = best is None or trial.log_evidence > best.fit.log_evidence
-            if significant and better and (self.fills_field or not _fills_field(trial.model)):
+            if significant and better and not self._too_wide(trial.model):
                 best = Snapshot(trial)
             start.restore()
         return None if best is None else best.restore()
+
+    def _too_wide(self, model: Model) -> bool:
+        """Whether some component stands in for the background."""
+        if self.fills_field:
+            return False
+        sizes = torch.cat([component_sizes(source.components) for source in model.sources])
+        if all(run.free_shape for run in model.runs) and sizes.max() > self.largest:
+            return True
+        seen = torch.cat([run.cube.mask.any(0) for run in model.runs])
+        images = torch.cat([_images(source, model) for source in model.sources])[:, seen]
+        return bool((images.sum(1) ** 2 > 0.6 * seen.sum() * (images**2).sum(1)).any())
 
     def _without_wide(self, model: Model) -> Model:
         sources = []
@@ -305,21 +321,31 @@ def _host(model: Model, candidate: Candidate) -> tuple[int | None, float]:
     near = wider.profile(torch.cat([cube.flat(candidate.axes) for cube in cubes]))
     host, share, closest = None, 1.0, 0.0
     for i, source in enumerate(model.sources):
-        image = _images(source, model).sum(0)
-        areas = [float(p.sum() ** 2 / (p.square().sum() + TINY)) for p in (near, image)]
-        overlap = float((near * image).sqrt().sum() / (near.sum() * image.sum() + TINY).sqrt())
-        # Relative to the most that two things of these sizes can overlap.
-        overlap *= math.sqrt(max(areas) / (min(areas) + TINY))
+        overlap, area = _overlap(near, _images(source, model).sum(0))
         if overlap > max(closest, TOUCHING):
-            host, share, closest = i, min(1.0, 2 * sum(areas) / len(near)), overlap
+            host, share, closest = i, min(1.0, 2 * area / len(near)), overlap
     return host, share
 
 
-def _fills_field(model: Model) -> bool:
-    """Whether some component is so wide that it stands in for the background."""
-    seen = torch.cat([run.cube.mask.any(0) for run in model.runs])
-    images = torch.cat([_images(source, model) for source in model.sources])[:, seen]
-    return bool((images.sum(1) ** 2 > 0.6 * seen.sum() * (images**2).sum(1)).any())
+def _overlap(one: Tensor, two: Tensor) -> tuple[float, float]:
+    """Of two images, over the most that things of their sizes can overlap; and their summed area."""
+    areas = [float(p.sum() ** 2 / (p.square().sum() + TINY)) for p in (one, two)]
+    overlap = float((one * two).sqrt().sum() / (one.sum() * two.sum() + TINY).sqrt())
+    return overlap * math.sqrt(max(areas) / (min(areas) + TINY)), sum(areas)
+
+
+def _untangled(fit: Fit) -> Fit:
+    """Make sources of their own of components that no longer touch, as when a ridge has gone."""
+    sources = []
+    for source in fit.model.sources:
+        images = _images(source, fit.model)
+        touching = [[_overlap(one, two)[0] > TOUCHING / 2 for one in images] for two in images]
+        n, labels = connected_components(np.array(touching), directed=False)
+        groups = (np.flatnonzero(labels == k).tolist() for k in range(n))
+        sources += [source.plain(join_components([source.components], own)) for own in groups]
+    if len(sources) == len(fit.model.sources):
+        return fit
+    return minimise(replace(fit.model, sources=sources), 30, tolerance=0.1)
 
 
 def _images(source: Source, model: Model) -> Tensor:

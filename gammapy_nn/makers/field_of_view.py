@@ -19,7 +19,7 @@ from ..adapters.pointing import Pointing
 from ..adapters.sky import offsets, pixel_directions, sky_coord, tangent_axes, unit_vectors
 from .template import project_template
 
-CORE_SHARE = 0.8
+CORE_SHARE = 0.75
 """The field's radius is the offset that holds this share of the events."""
 
 PIXELS_PER_RADIUS = 20

@@ -10,7 +10,7 @@ from ..adapters.exclusion import Exclusion, excluded_bins, exclusion_parts
 from ..adapters.pointing import Pointing
 from ..adapters.sky import tangent_axes
 from ..adapters.template import wild_cells
-from ..fields.background import View
+from ..fields.background import View, weighted
 from ..fields.bases import energy_nodes
 from ..fields.checks import screened
 from ..fields.run import Cube
@@ -117,4 +117,6 @@ class Sample:
         fitted &= ~wild_cells(template, self.counts * fitted, inside, fitted, xy)
         arrays = self.counts * fitted, fitted, xy, self.energies, template
         cube = Cube(*(torch.as_tensor(values.astype(float)) for values in arrays))
-        return screened(cube, self.has_template), view
+        cube = screened(cube, self.has_template)
+        above = cube.log_energy - view.conditions[2]
+        return weighted(cube, above, view.fov.norm(dim=1) / (self.pixel * PIXELS_PER_RADIUS)), view
