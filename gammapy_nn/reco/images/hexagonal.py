@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from ctapipe.instrument import CameraGeometry
 from torch import Tensor, nn
+from torch.nn import functional
 
-from .neighbour_ops import convolve, largest, windows
+from .batch_threads import is_compiled
+from .hex_convolution import Strip, convolve
+from .hex_pooling import largest
 from .pixels import fit_lattice, pixel_centres
 
 SIXTH = np.exp(1j * np.pi / 3)
@@ -79,6 +82,7 @@ class _HexWindow(nn.Module):
         self.grid, self.output_grid = grid, grid.strided(stride)
         r, q = np.mgrid[-radius : radius + 1, -radius : radius + 1]
         q, r = q[np.abs(q + r) <= radius], r[np.abs(q + r) <= radius]
+        self._window = np.column_stack([q, r])
         self.offsets = grid.step * (q + r * SIXTH)
         coarse = self.output_grid
         table = grid.find(coarse.q[:, None] * stride + q, coarse.r[:, None] * stride + r)
@@ -94,6 +98,11 @@ class _HexWindow(nn.Module):
                 f"not {tuple(maps.shape)}"
             )
         return maps.transpose(1, 2)
+
+    def windows(self, maps: Tensor, fill: float = 0.0) -> Tensor:
+        """Each output pixel's window of `pixels_first`: shape (batch, pixels, window, channels)."""
+        padded = functional.pad(maps, (0, 0, 0, 1), value=fill)
+        return padded.index_select(1, self.table.flatten()).unflatten(1, self.table.shape)
 
 
 class HexConv(_HexWindow):
@@ -125,8 +134,6 @@ class HexConv(_HexWindow):
         The pixels of the output, for the next layer.
     """
 
-    inverse: Tensor
-
     def __init__(
         self,
         grid: HexGrid,
@@ -139,18 +146,18 @@ class HexConv(_HexWindow):
         super().__init__(grid, radius, stride)
         if min(in_channels, out_channels) < 1:
             raise ValueError(f"Channels must be positive, not {in_channels} and {out_channels}")
-        n_out, window = self.table.shape
-        self.weight = nn.Parameter(torch.empty(out_channels, in_channels, window))
+        self.weight = nn.Parameter(torch.empty(out_channels, in_channels, len(self.offsets)))
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
-        inverse = torch.full((len(grid) + 1, window), n_out)
-        inverse[self.table, torch.arange(window)] = torch.arange(n_out)[:, None]
-        self.register_buffer("inverse", inverse[:-1], persistent=False)
+        self._strip = Strip.shortest(np.column_stack([grid.q, grid.r]), self._window)
 
     def forward(self, maps: Tensor) -> Tensor:
         """Convolve a batch of maps."""
-        maps, kernel = self.pixels_first(maps, self.weight.shape[1]), self.weight.permute(2, 1, 0)
-        return convolve(maps, kernel, self.bias, self.table, self.inverse).transpose(1, 2)
+        maps, weight = self.pixels_first(maps, self.weight.shape[1]), self.weight
+        if self.stride == 1 and is_compiled(maps) and is_compiled(weight):
+            return convolve(maps, weight, self.bias, self._strip).transpose(1, 2)
+        windows, kernel = self.windows(maps).flatten(2), weight.transpose(1, 2).flatten(1)
+        return functional.linear(windows, kernel, self.bias).transpose(1, 2)
 
 
 class HexPool(_HexWindow):
@@ -177,7 +184,9 @@ class HexPool(_HexWindow):
     def forward(self, maps: Tensor) -> Tensor:
         """Pool maps of shape (batch, channels, pixels)."""
         maps = self.pixels_first(maps)
-        if self.mode == "max":
+        if self.mode == "mean":
+            count = (self.table < len(self.grid)).sum(dim=1)
+            return self.windows(maps).sum(dim=2).transpose(1, 2) / count
+        if is_compiled(maps):
             return largest(maps, self.table).transpose(1, 2)
-        count = (self.table < len(self.grid)).sum(dim=1)
-        return windows(maps, self.table).sum(dim=2).transpose(1, 2) / count
+        return self.windows(maps, -torch.inf).max(dim=2).values.transpose(1, 2)
