@@ -16,8 +16,8 @@ from astropy.coordinates import SkyCoord
 from samples import sample
 
 from gammapy_nn.reco import GammaHadronClassifier, apply_models, cross_validate, read_events
-from gammapy_nn.reco.binning import spectrum_weights
 from gammapy_nn.reco.classifier import ROC, ClassifierEvaluation
+from gammapy_nn.reco.metrics.selection import spectrum_weights
 from gammapy_nn.reco.water import WaterReconstructor, fhit_binning, read_tank_events
 
 N_FOLDS = 3

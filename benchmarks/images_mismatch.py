@@ -17,7 +17,7 @@ from gammapy_nn.reco import EnergyEvaluation, read_events, shower_ids
 from gammapy_nn.reco.classifier import ROC
 from gammapy_nn.reco.columns import with_columns
 from gammapy_nn.reco.images import compare_to_data
-from gammapy_nn.reco.images.evaluation import theta
+from gammapy_nn.reco.metrics.direction import theta
 from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 
 FAULTS = {"none": {}, "night_sky": {"nsb_factor": 4}, "dead_pixels": {"dead_fraction": 0.15}}

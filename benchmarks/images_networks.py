@@ -18,7 +18,7 @@ from gammapy_nn.reco import DispReconstructor, EnergyEvaluation, EventFile, read
 from gammapy_nn.reco.columns import with_columns
 from gammapy_nn.reco.images import ImageEvaluation, ImageReconstructor, evaluate_images
 from gammapy_nn.reco.images.baselines import BDT, HILLAS, hillas_directions
-from gammapy_nn.reco.images.evaluation import theta
+from gammapy_nn.reco.metrics.direction import theta
 
 TEST_FRACTION = 0.25
 #: The settings of each network that can be named.

@@ -9,7 +9,8 @@ from gammapy.data import DataStore
 from pydantic import Field, model_validator
 from pyirf.spectral import DIFFUSE_FLUX_UNIT, IRFDOC_ELECTRON_SPECTRUM, PowerLaw
 
-from ..reco.classifier import Binning, ScoreCuts
+from ..reco.binning import Binning
+from ..reco.cuts import Rule, ScoreCuts
 from ..reco.io import check_same_models, unique_files
 from ..reco.training import Sample
 from ..reco.water.names import fhit_binning
@@ -104,7 +105,7 @@ class DriftCuts(StrictModel):
 
     gammas: Sample
     hadrons: Sample
-    rule: Literal["best-q", "efficiency"] = "best-q"
+    rule: Rule = "best-q"
     gamma_efficiency: Efficiency = 0.5
 
 

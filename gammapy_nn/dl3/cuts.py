@@ -12,8 +12,9 @@ from pyirf.cut_optimization import optimize_cuts
 from pyirf.cuts import calculate_percentile_cut
 from pyirf.spectral import CRAB_HEGRA
 
-from ..reco.binning import bin_index, energy_edges
+from ..reco.binning import Binning, bin_index, energy_edges
 from ..reco.columns import values
+from ..reco.cuts import ScoreCuts
 from ..reco.io import check_same_models
 from ..utils.config import validate
 from .cosmic_rays import background_events, model_records, samples
@@ -60,11 +61,8 @@ class Cuts:
         if len(steps) < 2 or steps[0] <= 0 or not np.allclose(steps, steps[0], rtol=1e-5):
             raise ValueError(f"Cuts need two or more equal logarithmic bins, not {energy_edges}")
         theta = u.Quantity(theta_cut).to_value(u.deg)
-        for name, cut in (("gh_cut", gh_cut), ("theta_cut", theta)):
-            if np.size(cut) not in (1, len(steps)):
-                raise ValueError(f"{name} has {np.size(cut)} values for {len(steps)} bins")
-        self.gh_cut = np.full(len(steps), gh_cut, dtype=float)
-        self.theta_cut = np.full(len(steps), theta) * u.deg
+        self.gh_cut = self.binning.per_bin(gh_cut, "gh_cut")
+        self.theta_cut = self.binning.per_bin(theta, "theta_cut") * u.deg
         self.min_multiplicity = int(min_multiplicity)
         self.models: dict[str, str] = {}
 
@@ -120,18 +118,21 @@ class Cuts:
         cuts.models = models
         return cuts
 
-    def _per_event(self, cut: np.ndarray, events: Table) -> np.ndarray:
-        index = bin_index(values(events, "reco_energy", u.TeV), self.energy_edges.value)
-        return np.append(cut, np.nan)[index]
+    @property
+    def binning(self) -> Binning:
+        """The bins of ``reco_energy``."""
+        return Binning({"reco_energy": self.energy_edges})
 
     def passes(self, events: Table) -> np.ndarray:
         """Which DL2 events are valid and pass the cuts on score and multiplicity."""
-        passed = values(events, "gh_score") >= self._per_event(self.gh_cut, events)
+        passed = ScoreCuts(self.gh_cut, self.binning).passes(events)
         return passed & is_reconstructed(events) & _has_telescopes(events, self.min_multiplicity)
 
     def passes_theta(self, events: Table) -> np.ndarray:
         """Which events have a ``theta`` within the cut."""
-        return values(events, "theta", u.deg) <= self._per_event(self.theta_cut.value, events)
+        return values(events, "theta", u.deg) <= self.binning.per_event(
+            self.theta_cut.value, events
+        )
 
     def covers(self, edges: u.Quantity) -> np.ndarray:
         """Which of the energy bins with these ``edges`` have a cut all through."""

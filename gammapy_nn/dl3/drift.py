@@ -13,8 +13,8 @@ from gammapy.maps import Map, WcsGeom
 from regions import SkyRegion
 from scipy.interpolate import make_interp_spline
 
-from ..reco.classifier.binning import Binning
-from ..reco.classifier.cuts import ScoreCuts
+from ..reco.binning import Binning
+from ..reco.cuts import ScoreCuts
 from ..reco.water.hawc import with_hawc_features
 from ..reco.water.names import fhit_binning
 from ..utils.files import PathLike, expand

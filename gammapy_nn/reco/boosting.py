@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .binning import weighted_quantile
+from .statistics import ONE_SIGMA, weighted_quantile
 from .trees import Trees, thread_count
 
-ONE_SIGMA = 0.6827
 _MAX_ROUNDS = 600
 _SCALE_ROWS = 3000  # residuals that fix a coverage to about a per cent
 

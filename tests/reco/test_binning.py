@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pyirf.spectral import PowerLaw
 
-from gammapy_nn.reco.binning import bin_index, energy_edges, spectrum_weights, weighted_quantile
+from gammapy_nn.reco.binning import bin_index, energy_edges
 from gammapy_nn.reco.lookup import LookupTable
+from gammapy_nn.reco.metrics.selection import spectrum_weights
+from gammapy_nn.reco.statistics import weighted_quantile
 from tests.seeds import generator
 
 

@@ -3,14 +3,14 @@
 from ...utils.lazy import lazy_names
 
 _MODULES = {
-    "Binning": ".binning",
+    "Binning": "..binning",
     "ClassifierEvaluation": ".evaluation",
     "GammaHadronClassifier": ".model",
     "HILLAS_FEATURES": ".telescopes",
-    "ROC": ".roc",
-    "ScoreCuts": ".cuts",
+    "ROC": "..metrics.roc",
+    "ScoreCuts": "..cuts",
     "TelescopeFeatures": ".telescopes",
-    "plot_bins": ".plots",
+    "plot_bins": "..plotting",
 }
 
 __all__ = sorted(_MODULES)

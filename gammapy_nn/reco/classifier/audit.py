@@ -3,13 +3,15 @@
 import logging
 import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Row, Table
+from matplotlib.figure import Figure
 
 from ..features import ZENITH_COLUMNS, zenith_angle
 from ..leaks import refuse_labels
+from ..metrics.roc import ROC
 from ..names import is_pointing
-from .roc import ROC
 from .training_set import N_FOLDS, TrainingSet
 
 log = logging.getLogger(__name__)
@@ -128,3 +130,16 @@ def _fault(row: Row) -> str:
     if row["is_constant"]:
         return "is constant"
     return "gives the label away" if row["gives_label"] else "is left out as a direction"
+
+
+def plot_features(report: Table) -> Figure:
+    """The AUC of each feature alone, from the table of `audit_features`."""
+    figure, ax = plt.subplots(
+        figsize=(6.4, min(1.2 + 0.22 * len(report), 40)), layout="constrained"
+    )
+    places, colors = np.arange(len(report)), np.where(report["gives_label"], "C3", "C0")
+    ax.barh(places, np.asarray(report["auc"]) - 0.5, left=0.5, color=colors)
+    ax.set_yticks(places, report["feature"].tolist(), parse_math=False)
+    ax.set(xlim=(0.5, 1), ylim=(len(report), -1))
+    ax.set_xlabel("AUC of the feature alone (red: it gives the label away)")
+    return figure

@@ -2,29 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ...utils.seeds import RandomState, make_rng
-from ..binning import effective_count
-from .binning import Binning
-from .cuts import SEARCH_MARGIN, ScoreCuts, binned_sample, checked_rule, choose_cut, per_bin
-from .roc import ROC, area
-from .sample import Sample
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from ..binning import Binning
+from ..cuts import SEARCH_MARGIN, ScoreCuts, binned_sample, checked_rule, choose_cut
+from ..metrics.plots import plot_scores
+from ..metrics.roc import ROC, area
+from ..metrics.scores import Scores
+from ..plotting import MAX_LEGEND, bin_label, get_axes, panels, plot_bins
+from ..statistics import effective_count, ratio
 
 
 @dataclass
 class _Selection:
     """One class of events: which pass, and what follows for each bin."""
 
-    sample: Sample
+    sample: Scores
     rows: list[np.ndarray]
     passed: np.ndarray
 
@@ -53,11 +55,7 @@ class _Selection:
     def yield_pulls(self, factors: np.ndarray) -> np.ndarray:
         """Each event's pull on the sum over bins of ``factor * ln(passing weight)``."""
         weights = self.sample.weight * self.passed
-        return self.scaled(weights, _ratio(factors, self.total * self.efficiency))
-
-
-def _ratio(top: ArrayLike, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(len(bottom), np.nan), where=bottom > 0)
+        return self.scaled(weights, ratio(factors, self.total * self.efficiency))
 
 
 class ClassifierEvaluation:
@@ -125,7 +123,7 @@ class ClassifierEvaluation:
             fixed = cuts if isinstance(cuts, ScoreCuts) else ScoreCuts(cuts, self.binning)
             passed = [fixed.passes(t, score) for t in tables.values()]
             same = fixed.binning == self.binning or not fixed.binning.edges
-            chosen = per_bin(fixed.cuts if same else np.nan, self.binning, "cuts")
+            chosen = self.binning.per_bin(fixed.cuts if same else np.nan, "cuts")
         self._gammas, self._hadrons = (
             _Selection(*sample, result) for sample, result in zip(samples, passed, strict=True)
         )
@@ -146,7 +144,7 @@ class ClassifierEvaluation:
             table[f"{name}_efficiency_err"] = np.where(uncut, np.nan, np.sqrt(x.variances(x.pulls)))
         table["n_hadrons_left"] = h.n_left
         valid = (h.n_left >= min_hadrons) & (g.efficiency > 0)
-        q = np.where(valid, _ratio(g.efficiency, np.sqrt(h.efficiency)), np.nan)
+        q = np.where(valid, ratio(g.efficiency, np.sqrt(h.efficiency)), np.nan)
         table["q_factor"], table["q_factor_err"] = q, q * self._error(*self._q_pulls())
         table["is_valid"] = valid
         return table
@@ -155,8 +153,8 @@ class ClassifierEvaluation:
         """Each gamma's and each hadron's pull on ln Q of its bin."""
         g, h = self._gammas, self._hadrons
         return (
-            g.scaled(g.pulls, _ratio(1, g.efficiency)),
-            h.scaled(h.pulls, _ratio(-0.5, h.efficiency)),
+            g.scaled(g.pulls, ratio(1, g.efficiency)),
+            h.scaled(h.pulls, ratio(-0.5, h.efficiency)),
         )
 
     def _error(self, gamma_pulls: np.ndarray, hadron_pulls: np.ndarray) -> np.ndarray:
@@ -172,7 +170,7 @@ class ClassifierEvaluation:
             ("gamma_scale", gamma_scale, self._gammas),
             ("hadron_scale", hadron_scale, self._hadrons),
         ):
-            factors = per_bin(scale, self.binning, name)
+            factors = self.binning.per_bin(scale, name)
             if not np.all(np.isfinite(factors) & (factors > 0)):
                 raise ValueError(f"{name} must be finite and positive, not {scale!s}")
             counts.append(
@@ -241,10 +239,10 @@ class ClassifierEvaluation:
             are valid for both methods, added in quadrature, and ``mean_q_gain`` over them.
         """
         both = self._shared_bins(reference)
-        ratio = np.asarray(self.table["q_factor"] / reference.table["q_factor"])
+        q_ratio = np.asarray(self.table["q_factor"] / reference.table["q_factor"])
         pulls = [a - b for a, b in zip(self._q_pulls(), reference._q_pulls(), strict=True)]
         table = self.binning.to_table()
-        table.update(_gains(ratio, self._error(*pulls)))
+        table.update(_gains(q_ratio, self._error(*pulls)))
         table.meta = {"n_bins": int(both.sum())}
         if not both.any():
             names = [*_gains(np.nan, np.nan), "mean_q_gain", "mean_q_gain_err"]
@@ -261,10 +259,10 @@ class ClassifierEvaluation:
             )
         error = self._total_error(*(a - b for a, b in zip(*total_pulls, strict=True)))
         table.meta |= {name: float(x) for name, x in _gains(totals[0] / totals[1], error).items()}
-        table.meta["mean_q_gain"] = float(np.mean(ratio[both]) - 1)
+        table.meta["mean_q_gain"] = float(np.mean(q_ratio[both]) - 1)
         table.meta["mean_q_gain_err"] = self._total_error(
-            self._gammas.scaled(pulls[0], ratio / both.sum()),
-            self._hadrons.scaled(pulls[1], ratio / both.sum()),
+            self._gammas.scaled(pulls[0], q_ratio / both.sum()),
+            self._hadrons.scaled(pulls[1], q_ratio / both.sum()),
         )
         return table
 
@@ -284,34 +282,45 @@ class ClassifierEvaluation:
                 )
         return both
 
-    def plot(self, column: str = "q_factor", ax: "Axes | None" = None, **kwargs: Any) -> "Axes":
+    def plot(self, column: str = "q_factor", ax: Axes | None = None, **kwargs: Any) -> Axes:
         """A column of `table` with its errors; see `plot_bins`."""
-        from .plots import plot_bins
-
         return plot_bins(self.table, column, ax, **kwargs)
 
-    def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_roc(self, ax: Axes | None = None) -> Axes:
         """The ROC curve of each bin."""
-        from .plots import plot_rocs
+        ax, colors = get_axes(ax), plt.get_cmap("viridis")
+        filled, last = np.flatnonzero(np.isfinite(self.table["auc"])).tolist(), len(self.table) - 1
+        for row in filled:
+            self.roc(row).plot(ax, bin_label(self.table, row), color=colors(row / max(last, 1)))
+        if len(filled) > MAX_LEGEND:
+            ax.legend().remove()
+            ax.figure.colorbar(
+                plt.cm.ScalarMappable(Normalize(0, last), colors), ax=ax, label="Bin"
+            )
+        return ax
 
-        return plot_rocs(self, ax)
-
-    def plot_scores(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_scores(self, ax: Axes | None = None) -> Axes:
         """The weighted distributions of the score, in all bins together."""
-        from .plots import plot_scores
-
         g, h = (x.sample[np.concatenate(x.rows)] for x in (self._gammas, self._hadrons))
         return plot_scores(g, h, ax)
 
-    def peek(self) -> "Figure":
+    def peek(self) -> Figure:
         """Scores, ROC curves, efficiencies and Q factors on one page."""
-        from .plots import peek
-
-        return peek(self)
+        figure, (scores, curves, efficiencies, q_factors) = panels(4)
+        self.plot_scores(scores)
+        self.plot_roc(curves)
+        self.plot("gamma_efficiency", efficiencies, label="Gammas", markerfacecolor="none")
+        efficiencies.set_prop_cycle(None)
+        self.plot("hadron_efficiency", efficiencies, label="Hadrons")
+        efficiencies.set_ylabel("Efficiency")
+        if np.any(self.table["hadron_efficiency"] > 0):
+            efficiencies.set_yscale("log")
+        self.plot("q_factor", q_factors)
+        return figure
 
 
 def _cross_fit(
-    samples: list[tuple[Sample, list[np.ndarray]]],
+    samples: list[tuple[Scores, list[np.ndarray]]],
     rule: str,
     shares: np.ndarray,
     min_hadrons: float,
@@ -334,10 +343,10 @@ def _cross_fit(
     return passed, medians
 
 
-def _gains(ratio: Any, relative_error: Any) -> dict[str, Any]:
+def _gains(q_ratio: Any, relative_error: Any) -> dict[str, Any]:
     return {
-        "q_gain": ratio - 1,
-        "q_gain_err": ratio * relative_error,
-        "sensitivity_gain": 1 - 1 / ratio,
-        "sensitivity_gain_err": relative_error / ratio,
+        "q_gain": q_ratio - 1,
+        "q_gain_err": q_ratio * relative_error,
+        "sensitivity_gain": 1 - 1 / q_ratio,
+        "sensitivity_gain_err": relative_error / q_ratio,
     }

@@ -12,6 +12,7 @@ from scipy.special import expit
 from ...utils.device import resolve_device
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
+from ..binning import Binning
 from ..columns import event_weights, find_column, require, result_table, unit_of, with_columns
 from ..features import Features, default_features
 from ..leaks import refuse_truth
@@ -27,7 +28,6 @@ from ..water.names import (
     fhit_binning,
 )
 from .audit import announce, audit_features, zenith_gives_label
-from .binning import Binning
 from .checks import check_showers, shared_zenith_range, weighted_rows
 from .evaluation import ClassifierEvaluation
 from .learners import LEARNERS, StandardCuts

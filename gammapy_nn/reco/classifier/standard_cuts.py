@@ -4,9 +4,10 @@ from itertools import combinations
 
 import numpy as np
 
-from .cuts import SEARCH_MARGIN
-from .roc import area, cuts_keeping
-from .sample import Sample, effective_counts
+from ..cuts import SEARCH_MARGIN
+from ..metrics.roc import area, cuts_keeping
+from ..metrics.scores import Scores
+from ..statistics import effective_counts
 from .settings import CutSettings
 from .training_set import TrainingSet
 
@@ -28,7 +29,7 @@ def optimize_cuts(data: TrainingSet, settings: CutSettings) -> dict[str, np.ndar
         x, is_gamma, weight = data.x[rows].astype(float), data.is_gamma[rows], data.weight[rows]
         if is_gamma.all() or not is_gamma.any():
             continue
-        samples = [Sample(column, weight, np.arange(len(x))) for column in x.T]
+        samples = [Scores(column, weight, np.arange(len(x))) for column in x.T]
         sign = np.array([1 if area(s[is_gamma], s[~is_gamma])[0] >= 0.5 else -1 for s in samples])
         limits = _search(x * sign, is_gamma, weight, settings)
         if limits is not None:
@@ -47,7 +48,7 @@ def cut_margin(x: np.ndarray, cut: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.arcsinh(np.minimum(((x - cut) * slope).min(axis=1), 1e3))
 
 
-def _candidates(sample: Sample, is_gamma: np.ndarray, settings: CutSettings) -> np.ndarray:
+def _candidates(sample: Scores, is_gamma: np.ndarray, settings: CutSettings) -> np.ndarray:
     """Lower limits that cost gammas, and looser ones for bins where those leave too few hadrons."""
     shares = 1 - (1 - settings.gamma_efficiency) * np.linspace(0, 1, N_STEPS) ** 1.5
     tight = cuts_keeping(sample[is_gamma], shares)
@@ -60,7 +61,7 @@ def _search(
     x: np.ndarray, is_gamma: np.ndarray, weight: np.ndarray, settings: CutSettings
 ) -> np.ndarray | None:
     """Lower limits with the best Q: exhaustive for up to three features, else pair by pair."""
-    grids = [_candidates(Sample(c, weight, np.arange(len(c))), is_gamma, settings) for c in x.T]
+    grids = [_candidates(Scores(c, weight, np.arange(len(c))), is_gamma, settings) for c in x.T]
     # An event passes the candidates up to its level.
     levels = np.stack([np.searchsorted(g, c, "right") - 1 for g, c in zip(grids, x.T, strict=True)])
     floor = settings.gamma_efficiency * weight[is_gamma].sum() * (1 - 1e-9)

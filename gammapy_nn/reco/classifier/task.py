@@ -10,13 +10,15 @@ from astropy.table import Table
 from matplotlib.figure import Figure
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from ..binning import Binning
+from ..cuts import Rule
+from ..plotting import plot_bins
 from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from ..water.names import fhit_binning
-from .binning import Binning
+from .audit import plot_features
 from .evaluation import ClassifierEvaluation
 from .model import GammaHadronClassifier
-from .plots import plot_bins, plot_features
 from .settings import method_settings
 
 _Word = Annotated[str, AfterValidator(lambda text: text.strip().lower())]
@@ -34,7 +36,7 @@ class Config(TrainingConfig):
     device: str = "cpu"
     baseline: _Word | None = None
     baseline_features: list[str] | str | None = None
-    rule: Literal["best-q", "efficiency"] = "best-q"
+    rule: Rule = "best-q"
     gamma_efficiency: float | None = Field(None, gt=0, le=1)
     min_hadrons: float = Field(10, ge=1)
     gamma_scale: PositiveFloat = 1.0

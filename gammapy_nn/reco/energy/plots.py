@@ -3,23 +3,15 @@
 from typing import Any
 
 import astropy.units as u
-import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from ..plotting import axis_label, get_axes, plot_binned
+from ..plotting import axis_label, get_axes, panels, plot_binned
 
 _GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
-
-
-def panels(n: int) -> tuple[Figure, list[Axes]]:
-    """A figure with ``n`` axes, two in a row."""
-    n_columns, n_rows = min(n, 2), (n + 1) // 2
-    figure = plt.figure(figsize=(5.5 * n_columns, 4 * n_rows), layout="constrained")
-    return figure, [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(n)]
 
 
 def migration(table: Table, edges: u.Quantity, ax: Axes | None, **kwargs: Any) -> Axes:

@@ -2,30 +2,29 @@
 
 import re
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Table, vstack
 
 from ..features import zenith_column
+from ..plotting import panels
 from ..training import TrainingResult
 from . import plots
+from .config import Config
 from .evaluation import EnergyEvaluation
 from .validation import FeatureComparison, TelescopeAgreement
-
-if TYPE_CHECKING:
-    from .task import Config
 
 _N_COMPARED = 6
 _SUMMARY = ("bias", "resolution", "std", "quantile_ratio", "coverage")
 
 
-def _spectrum(config: "Config") -> dict[str, Any]:
+def _spectrum(config: Config) -> dict[str, Any]:
     return {"spectrum": config.spectral_index, "thrown_index": config.thrown_index}
 
 
-def _parts(whole: EnergyEvaluation, config: "Config") -> dict[str, EnergyEvaluation]:
+def _parts(whole: EnergyEvaluation, config: Config) -> dict[str, EnergyEvaluation]:
     """All events, and each range of zenith angle and offset that holds some but not all of them."""
     parts = {"all": whole}
     name = zenith_column(whole.events)
@@ -45,7 +44,7 @@ def _labelled(tables: dict[str, Table]) -> Table:
     return vstack(list(tables.values()), metadata_conflicts="silent")
 
 
-def add_evaluations(result: TrainingResult, events: Table, config: "Config") -> None:
+def add_evaluations(result: TrainingResult, events: Table, config: Config) -> None:
     """Migration, resolution, purity and spillover."""
     whole = EnergyEvaluation(events, **_spectrum(config))
     parts = _parts(whole, config)
@@ -59,7 +58,7 @@ def add_evaluations(result: TrainingResult, events: Table, config: "Config") -> 
         if name != "quantile_ratio":  # a column of the resolution
             tables = {label: getattr(part, name)(**given) for label, part in parts.items()}
             result.tables[name] = _labelled(tables)
-        result.figures[name], axes = plots.panels(len(parts))
+        result.figures[name], axes = panels(len(parts))
         for (label, part), ax in zip(parts.items(), axes, strict=True):
             getattr(part, f"plot_{name}")(ax=ax, **given).set_title(label.capitalize())
 
@@ -67,12 +66,12 @@ def add_evaluations(result: TrainingResult, events: Table, config: "Config") -> 
 def add_importances(result: TrainingResult, importances: Table) -> None:
     """Each feature's share of the drop in the squared error."""
     result.tables["importances"] = importances
-    result.figures["importances"], (ax,) = plots.panels(1)
+    result.figures["importances"], (ax,) = panels(1)
     plots.importances(importances, ax)
 
 
 def add_agreement(
-    result: TrainingResult, simulated: Table, observed: list[Table], config: "Config"
+    result: TrainingResult, simulated: Table, observed: list[Table], config: Config
 ) -> None:
     """The first two telescopes' energies in the simulation, and in the excess if there is one."""
     checks = {"simulated": TelescopeAgreement(simulated, **_spectrum(config))}
@@ -82,14 +81,14 @@ def add_agreement(
             on, off, config.alpha, edges=checks["simulated"].edges
         )
     result.tables["agreement"] = _labelled({k: check.to_table() for k, check in checks.items()})
-    result.figures["agreement"], (ax,) = plots.panels(1)
+    result.figures["agreement"], (ax,) = panels(1)
     for label, check in checks.items():
         check.plot(ax, label=label.capitalize())
     ax.legend()
 
 
 def add_comparisons(
-    result: TrainingResult, simulated: Table, observed: list[Table], config: "Config"
+    result: TrainingResult, simulated: Table, observed: list[Table], config: Config
 ) -> None:
     """The simulation against the excess, in the sizes and then the most important features."""
     on, off = observed

@@ -9,17 +9,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import chi2
 
-from ..binning import Spectrum, bin_index, bin_table, effective_count, weighted_quantile
+from ..binning import bin_index, bin_sums, bin_table, edges_for
 from ..columns import event_weights, require, unit_of, values
 from ..features import zenith_angle, zenith_column
+from ..metrics.selection import Spectrum, in_ranges, shower_numbers, usable, weighted
+from ..statistics import (
+    MIN_EVENTS,
+    describe,
+    effective_count,
+    mean_and_std,
+    ratio,
+    reuse_factor,
+    weighted_quantile,
+)
 from . import plots
-from .sample import edges_for, in_ranges, shower_numbers, usable, weighted
-from .statistics import MIN_EVENTS, describe, mean_and_std, ratio, reuse_factor, sums
 
 _COS_ZENITH_EDGES = np.linspace(0, 1, 21)
 
 
-class _Sample:
+class _SignedEvents:
     """Valid events with signed weights: one table, or ON less ``alpha`` times OFF."""
 
     def __init__(
@@ -94,7 +102,7 @@ class TelescopeAgreement:
     ) -> None:
         require(events, ["tel_reco_energy"])
         weights = weighted(events, spectrum, thrown_index)
-        self._sample = _Sample(events, weights, off, alpha, (zenith, offset))
+        self._sample = _SignedEvents(events, weights, off, alpha, (zenith, offset))
         self.edges = edges_for(edges, self._sample.energy)
         self.telescopes = tuple(_tel_ids(events)[:2] if telescopes is None else telescopes)
         first, second = np.concatenate([self._pair(t)[keep] for t, keep in self._sample.parts]).T
@@ -157,8 +165,8 @@ class FeatureComparison:
         offset: u.Quantity | None = None,
     ) -> None:
         weights = weighted(simulated, spectrum, thrown_index)
-        self._simulated = _Sample(simulated, weights, None, 1.0, (zenith, offset))
-        self._excess = _Sample(on, event_weights(on), off, alpha, (zenith, offset))
+        self._simulated = _SignedEvents(simulated, weights, None, 1.0, (zenith, offset))
+        self._excess = _SignedEvents(on, event_weights(on), off, alpha, (zenith, offset))
         self._match_zenith()
         self.edges = edges_for(edges, self._simulated.energy)
 
@@ -167,8 +175,8 @@ class FeatureComparison:
         if own is None or seen is None:
             return
         n = len(_COS_ZENITH_EDGES) - 1
-        wanted = np.maximum(sums(seen, self._excess.weights, n), 0)
-        present = sums(own, self._simulated.weights, n)
+        wanted = np.maximum(bin_sums(seen, self._excess.weights, n), 0)
+        present = bin_sums(own, self._simulated.weights, n)
         if wanted[present == 0].sum() > wanted.sum() / 2:
             raise ValueError("Most of the excess lies at zenith angles that were not simulated")
         factor = np.append(np.nan_to_num(ratio(wanted, present)), 0)
@@ -239,7 +247,7 @@ class FeatureComparison:
             ]
             table[f"{name}_mean"], table[f"{name}_std"] = np.transpose(moments)
             table[f"{name}_mean"].unit = table[f"{name}_std"].unit = shares["value_low"].unit
-            table[f"n_{name}"] = sums(index, weights, len(table))
+            table[f"n_{name}"] = bin_sums(index, weights, len(table))
         table.remove_column("n_simulated")
         table["p_value"] = [
             _p_value(shares[shares["reco_energy_low"] == low]) for low in table["reco_energy_low"]
@@ -257,7 +265,7 @@ def _shares(
 ) -> np.ndarray:
     """The share of the weight between ``cuts``, and its Poisson error for reused showers."""
     index = np.searchsorted(cuts[1:-1], data, side="left")
-    total, squares = (sums(index, weights**power, len(cuts) - 1) for power in (1, 2))
+    total, squares = (bin_sums(index, weights**power, len(cuts) - 1) for power in (1, 2))
     reuse = [reuse_factor(index == i, weights, showers) for i in range(len(total))]
     return np.stack([total, np.sqrt(squares) * reuse]) / weights.sum()
 

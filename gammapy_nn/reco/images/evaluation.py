@@ -3,22 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 import astropy.units as u
-import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table, vstack
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
-from ..classifier.plots import plot_scores
-from ..classifier.roc import ROC
-from ..classifier.sample import Sample
-from ..columns import event_weights, separation, values
-from ..plotting import get_axes, plot_binned
+from ..binning import Binning, bin_table, energy_edges
+from ..columns import event_weights, values
+from ..metrics.direction import angular_resolution, containment_radius, theta
+from ..metrics.plots import plot_scores
+from ..metrics.roc import ROC
+from ..metrics.scores import Scores
+from ..plotting import get_axes, panels, plot_binned
 from ..splits import shower_ids
-
-CONTAINMENT = 0.68
-MIN_EVENTS = 10  # in a bin of energy
+from ..statistics import MIN_EVENTS
 
 
 def _common(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
@@ -29,23 +27,6 @@ def _common(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
         ~table["in_training"] for table in having.values() if "in_training" in table.colnames
     ]
     return {name: table[np.all(usable, axis=0)] for name, table in having.items()}
-
-
-def theta(events: Table) -> np.ndarray:
-    """The angle between each event's true and reconstructed direction, in degrees."""
-    return separation(events, "true", "reco").to_value(u.deg)
-
-
-def _containment(events: Table) -> tuple[float, float]:
-    """The 68% radius, and its error from the spread of the share within it, shower by shower."""
-    angle, weights = theta(events), event_weights(events)
-    if np.count_nonzero(weights) < MIN_EVENTS:
-        return np.nan, np.nan
-    sample = Sample.from_arrays("gammas", angle, weights, shower_ids(events))
-    radius = float(weighted_quantile(angle, CONTAINMENT, weights))
-    spread = np.sqrt(sample.variance(sample.mean(sample.score <= radius)[1]))
-    low, high = weighted_quantile(angle, [CONTAINMENT - spread, CONTAINMENT + spread], weights)
-    return radius, (high - low) / 2
 
 
 class ImageEvaluation:
@@ -122,14 +103,11 @@ class ImageEvaluation:
             energy = values(events, "true_energy", u.TeV) * u.TeV
             if edges is None:
                 edges = energy_edges(energy.min(), energy.max(), per_decade=3)
-            index, table = bin_index(energy, edges), bin_table(edges, "true_energy")
+            binning, table = Binning({"true_energy": edges}), bin_table(edges, "true_energy")
             table.add_column(name, name="method", index=0)
-            table["n_events"] = np.bincount(index[index >= 0], minlength=len(table))
-            radius, error = np.transpose(
-                [_containment(events[index == i]) for i in range(len(table))]
-            )
-            table["angular_resolution"] = radius * u.deg
-            table["angular_resolution_err"] = error * u.deg
+            table["n_events"] = [len(rows) for rows in binning.rows(binning.index(events))]
+            radius, error = angular_resolution(events, binning, min_events=MIN_EVENTS)
+            table["angular_resolution"], table["angular_resolution_err"] = radius, error
             tables.append(table)
         return vstack(tables)
 
@@ -139,7 +117,7 @@ class ImageEvaluation:
         for name, roc in (self.rocs() if self.classifiers else {}).items():
             found[name] |= {"auc": roc.auc, "auc_err": roc.auc_err}
         for name, events in self._directions.items():
-            radius, error = _containment(events)
+            radius, error = containment_radius(events, min_events=MIN_EVENTS)
             found[name] |= {"angular_resolution": radius, "angular_resolution_err": error}
         return found
 
@@ -158,7 +136,7 @@ class ImageEvaluation:
         self._need(self.classifiers, "a score for both gammas and hadrons")
         method = method or self.classifiers[0]
         gammas, hadrons = (
-            Sample.from_arrays("events", values(table, "gh_score"), event_weights(table))
+            Scores.from_arrays("events", values(table, "gh_score"), event_weights(table))
             for table in self._scores[method]
         )
         ax = plot_scores(gammas, hadrons, ax)
@@ -185,7 +163,8 @@ class ImageEvaluation:
         for name, events in self._directions.items():
             weights = event_weights(events)
             shares = np.histogram(theta(events) ** 2, edges, weights=weights / weights.sum())[0]
-            label = f"{name}: 68% within {_containment(events)[0]:.3f} deg"
+            radius, _ = containment_radius(events, min_events=MIN_EVENTS)
+            label = f"{name}: 68% within {radius:.3f} deg"
             ax.stairs(shares, edges, label=label, color=self._color(name))
         ax.set(xlabel="θ² [deg²]", ylabel="Share of gammas", xlim=(0, edges[-1]))
         ax.legend(fontsize="x-small")
@@ -196,7 +175,7 @@ class ImageEvaluation:
         self._need(self.classifiers + self.reconstructors, "a score or a direction")
         rows: list[tuple] = [(self.plot_roc, self.plot_scores)] * bool(self.classifiers)
         rows += [(self.plot_angular_resolution, self.plot_theta2)] * bool(self.reconstructors)
-        figure, axes = plt.subplots(len(rows), 2, figsize=(11, 4 * len(rows)), layout="constrained")
-        for draw, ax in zip(sum(rows, ()), axes.flat, strict=True):
+        figure, axes = panels(2 * len(rows))
+        for draw, ax in zip(sum(rows, ()), axes, strict=True):
             draw(ax)
         return figure

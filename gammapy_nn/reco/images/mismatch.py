@@ -10,13 +10,13 @@ from scipy.ndimage import minimum_filter1d
 from scipy.stats import norm
 
 from ...utils.files import PathLike
-from ..classifier.roc import ROC
 from ..columns import event_weights
+from ..metrics.roc import ROC
 from ..splits import has_ids, shower_ids
 from .cameras import Camera
 from .cleaning import Cleaned, clean
 from .image_set import Source, read_chunks
-from .mismatch_plots import peek
+from .mismatch_plots import plot_mismatch
 from .reconstructor import ImageReconstructor
 from .training_data import set_aside
 
@@ -101,7 +101,9 @@ class Mismatch:
 
     def peek(self) -> Figure:
         """The scores, the most different quantities, and the most different telescope."""
-        return peek(self, QUANTITIES)
+        return plot_mismatch(
+            self.roc, self.events, self.differences, self.pixels, self.cameras, QUANTITIES
+        )
 
 
 def compare_to_data(

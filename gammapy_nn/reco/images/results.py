@@ -7,9 +7,8 @@ from astropy.table import Table, hstack
 from scipy.special import expit
 
 from .. import frames
-from ..binning import weighted_quantile
-from ..boosting import ONE_SIGMA
 from ..columns import result_table
+from ..statistics import ONE_SIGMA, weighted_quantile
 from .image_frames import GROUND_UNIT
 from .network import Network
 from .training_data import ImageBatches

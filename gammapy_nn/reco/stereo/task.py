@@ -7,8 +7,9 @@ from astropy.table import Table
 from pydantic import Field
 
 from ...utils.config import StrictModel
-from ..binning import bin_index, bin_table, energy_edges, weighted_quantile
-from ..columns import event_weights, separation, values, with_columns
+from ..binning import Binning, bin_table, edges_for
+from ..columns import values, with_columns
+from ..metrics.direction import angular_resolution, containment_radius, theta
 from ..plotting import plot_binned
 from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
@@ -50,18 +51,15 @@ def train(config: Config) -> TrainingResult:
     if config.report is None:
         return result
     (held_out,) = cross_validate(fit, [gammas], config.n_folds, config.random_state)
-    results = {"disp": held_out, "classic": with_columns(gammas, classic_geometry(gammas))}
-    misses = {name: separation(table, "true", "reco").value for name, table in results.items()}
     energy = values(gammas, "true_energy", u.TeV)
-    known = np.isfinite(misses["disp"]) & (energy > 0)
-    edges = energy_edges(energy[known].min() * u.TeV, energy[known].max() * u.TeV)
-    index, weights = bin_index(energy, edges.value), event_weights(gammas) * known
+    known = np.isfinite(theta(held_out)) & (energy > 0)
+    results = {"disp": held_out, "classic": with_columns(gammas, classic_geometry(gammas))}
+    edges = edges_for(None, energy[known], per_decade=5)
     table, (figure, ax) = bin_table(edges, "true_energy"), plt.subplots(layout="constrained")
-    for name, miss in misses.items():
-        radii = [weighted_quantile(miss, 0.68, weights * (index == i)) for i in range(len(table))]
-        table[name] = np.array(radii) * u.deg
+    for name, events in results.items():
+        table[name], _ = angular_resolution(events[known], Binning({"true_energy": edges}))
         plot_binned(table, "true_energy", name, ax=ax, label=name.title())
-        result.summary[f"{name}_containment_68_deg"] = float(weighted_quantile(miss, 0.68, weights))
+        result.summary[f"{name}_containment_68_deg"], _ = containment_radius(events[known])
     ax.set(ylabel="68% containment radius [deg]", yscale="log")
     ax.legend()
     result.tables["angular_resolution"], result.figures["angular_resolution"] = table, figure

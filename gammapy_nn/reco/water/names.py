@@ -4,7 +4,7 @@ from typing import Any
 
 import astropy.units as u
 
-from ..classifier.binning import Binning
+from ..binning import Binning
 
 ANNULI = tuple(f"annulus_{i}" for i in range(10))
 

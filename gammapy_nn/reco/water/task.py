@@ -3,17 +3,16 @@
 from functools import partial
 
 import astropy.units as u
-import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import Table
 from matplotlib.figure import Figure
 
-from ..binning import weighted_quantile
-from ..boosting import ONE_SIGMA
-from ..classifier.plots import plot_bins
-from ..columns import event_weights, separation, values
+from ..columns import event_weights, values
 from ..io import unique_files
+from ..metrics.direction import angular_resolution
+from ..plotting import panels, plot_bins
 from ..report import with_plots
+from ..statistics import ONE_SIGMA, weighted_quantile
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .files import read_hits, read_pmts
 from .hits import HIT_COLUMNS
@@ -60,7 +59,6 @@ def resolutions(events: Table) -> Table:
     ]
     log_energy = np.log10(values(events, "true_energy", u.TeV))
     errors = {
-        "angle_68": separation(events, "reco", "true").value,
         "core_68": np.hypot(*shifts),
         **{
             f"{name}_68": np.abs(values(events, name) - log_energy)
@@ -70,14 +68,15 @@ def resolutions(events: Table) -> Table:
     binning, weights = fhit_binning(), event_weights(events)
     table, bins = binning.to_table(), binning.rows(binning.index(events))
     table["n_gammas"] = [len(rows) for rows in bins]
+    table["angle_68"], _ = angular_resolution(events, binning, ONE_SIGMA)
     for name, error in errors.items():
         table[name] = [weighted_quantile(error[rows], ONE_SIGMA, weights[rows]) for rows in bins]
-    table["angle_68"].unit, table["core_68"].unit = u.deg, u.m
+    table["core_68"].unit = u.m
     return table
 
 
 def _figure(table: Table) -> Figure:
-    figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
-    for ax, name in zip(axes.flat, table.colnames[-4:], strict=True):
+    figure, axes = panels(4)
+    for ax, name in zip(axes, table.colnames[-4:], strict=True):
         plot_bins(table, name, ax).set_ylim(bottom=0)
     return figure

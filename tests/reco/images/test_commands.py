@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from gammapy_nn.reco import read_events, train_from_config
 from gammapy_nn.reco.images import ImageReconstructor
-from gammapy_nn.reco.images.evaluation import theta
+from gammapy_nn.reco.metrics.direction import theta
 from gammapy_nn.scripts.main import cli
 from gammapy_nn.simulation.showers import Primaries, simulate_telescopes
 from tests.reco.reports import assert_declared

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from gammapy_nn.reco import read_model
 from gammapy_nn.reco.classifier import ROC
 from gammapy_nn.reco.images import ImageReconstructor, image_set, image_table, reconstructor
-from gammapy_nn.reco.images.evaluation import theta
+from gammapy_nn.reco.metrics.direction import theta
 from gammapy_nn.simulation.showers import ARRAYS
 from gammapy_nn.simulation.showers.dl1 import describe
 from tests.reco.contract import assert_same

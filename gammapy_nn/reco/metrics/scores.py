@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True)
-class Sample:
+class Scores:
     """Scores, weights and shower labels (0, 1, ...) of gammas or of hadrons."""
 
     score: np.ndarray
@@ -21,7 +21,7 @@ class Sample:
         score: ArrayLike,
         weight: ArrayLike | None = None,
         shower: ArrayLike | None = None,
-    ) -> "Sample":
+    ) -> "Scores":
         """A checked sample, of the events whose score is neither NaN nor masked."""
         values: np.ndarray = np.ma.filled(np.ma.asarray(score, dtype=float), np.nan)
         if values.ndim != 1:
@@ -43,8 +43,8 @@ class Sample:
     def __len__(self) -> int:
         return len(self.score)
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.score[rows], self.weight[rows], self.shower[rows])
+    def __getitem__(self, rows: np.ndarray) -> "Scores":
+        return Scores(self.score[rows], self.weight[rows], self.shower[rows])
 
     def mean(self, values: np.ndarray) -> tuple[float, np.ndarray]:
         """The weighted mean of ``values``, and each event's first-order pull on it."""
@@ -66,10 +66,3 @@ class Sample:
         order = np.argsort(self.score)
         tail = np.append(np.cumsum(self.weight[order][::-1] ** power)[::-1], 0.0)
         return tail[np.searchsorted(self.score[order], cuts, side="left")]
-
-
-def effective_counts(sum_weights: ArrayLike, sum_squares: ArrayLike) -> np.ndarray:
-    """`~gammapy_nn.reco.binning.effective_count` for many selections, from their sums."""
-    first, second = np.asarray(sum_weights, dtype=float), np.asarray(sum_squares, dtype=float)
-    count = np.divide(first**2, second, out=np.zeros_like(first), where=second > 0)
-    return np.round(count, 6)

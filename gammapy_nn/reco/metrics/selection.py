@@ -1,16 +1,18 @@
-"""The events that an evaluation sees: which ones, with what weights, in which bins."""
+"""The events that an evaluation sees: which ones, and with what weights."""
+
+from collections.abc import Callable
 
 import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from ..binning import Spectrum, bin_index, energy_edges, spectrum_weights
+from ..binning import bin_index
 from ..columns import event_weights, require, separation, values
 from ..features import zenith_angle
 from ..io.run_info import THROWN_INDEX
 from ..splits import shower_ids
 
-BINS_PER_DECADE = 7
+Spectrum = float | Callable[[u.Quantity], u.Quantity]
 _OFFSETS = ("offset", "reco_source_fov_offset", "true_source_fov_offset")
 
 
@@ -33,6 +35,30 @@ def shower_numbers(events: Table) -> np.ndarray:
     return np.unique(shower_ids(events), return_inverse=True)[1]
 
 
+def spectrum_weights(events: Table, target: Spectrum, thrown_index: float) -> np.ndarray:
+    """Weights, with a mean of 1, that turn a thrown power law into another spectrum.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        Events with ``true_energy``. Those without a positive one get no weight.
+    target : float or callable
+        A photon index, or dN/dE as a function of energy, such as a gammapy or pyirf spectrum.
+    thrown_index : float
+        The photon index of the simulation. Of either index only the size counts: 2 and -2 both
+        stand for dN/dE ~ E^-2.
+    """
+    energy = values(events, "true_energy", u.TeV)
+    known = np.isfinite(energy) & (energy > 0)
+    energy = energy[known]
+    flux = u.Quantity(target(energy * u.TeV)).value if callable(target) else energy ** -abs(target)
+    weights = np.zeros(len(events))
+    weights[known] = flux * energy ** abs(thrown_index)
+    if not (np.all(weights >= 0) and 0 < weights.sum() < np.inf):
+        raise ValueError("The spectrum must be finite, not negative, and above zero for some event")
+    return weights / weights.mean()
+
+
 def weighted(events: Table, spectrum: Spectrum | None, thrown_index: float | None) -> np.ndarray:
     """The weights for ``spectrum``; without one, the column ``weight``."""
     if spectrum is None:
@@ -44,18 +70,6 @@ def weighted(events: Table, spectrum: Spectrum | None, thrown_index: float | Non
             "give thrown_index, or fill the column 'weight' and give no spectrum."
         )
     return spectrum_weights(events, spectrum, thrown_index)
-
-
-def edges_for(edges: u.Quantity | None, *energies: np.ndarray) -> u.Quantity:
-    """``edges`` in TeV, or seven bins a decade over ``energies``, which are in TeV."""
-    if edges is None:
-        every = np.concatenate(energies)
-        return energy_edges(every.min() * u.TeV, every.max() * u.TeV, BINS_PER_DECADE)
-    edges = u.Quantity(getattr(edges, "edges", edges))  # gammapy's MapAxis
-    if not edges.unit.is_equivalent(u.TeV) or not np.all(edges.value > 0):
-        raise ValueError(f"Energy bins need positive edges with a unit of energy, not {edges}")
-    bin_index(edges, edges)
-    return edges.to(u.TeV)
 
 
 def offset_angle(events: Table) -> u.Quantity:

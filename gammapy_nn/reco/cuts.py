@@ -1,19 +1,21 @@
 """Cuts on the gamma score, one for each bin."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from astropy.table import Table
 from numpy.typing import ArrayLike
 
-from ..columns import event_weights, values
-from ..splits import shower_ids
 from .binning import Binning
-from .roc import cuts_keeping
-from .sample import Sample, effective_counts
+from .columns import event_weights, values
+from .metrics.roc import cuts_keeping
+from .metrics.scores import Scores
+from .splits import shower_ids
+from .statistics import effective_counts
 
-RULES = ("best-q", "efficiency")
+#: A cut is at the best Q factor that keeps a share of the gammas, or at just that share.
+Rule = Literal["best-q", "efficiency"]
 
 #: A search for the best Q keeps this many times the hadrons that a Q factor needs, so that
 #: other events still have enough when they fluctuate down.
@@ -33,7 +35,7 @@ class ScoreCuts:
 
     def __init__(self, cuts: ArrayLike, binning: Binning | Mapping[str, Any] | None = None) -> None:
         self.binning = Binning(binning)
-        self.cuts = per_bin(cuts, self.binning, "cuts")
+        self.cuts = self.binning.per_bin(cuts, "cuts")
 
     def __repr__(self) -> str:
         return f"ScoreCuts({self.cuts.tolist()}, {self.binning})"
@@ -65,7 +67,7 @@ class ScoreCuts:
 
     def passes(self, events: Table, score: str = "gh_score") -> np.ndarray:
         """Whether each event has ``score >= cut``. False outside the bins and for NaN."""
-        return values(events, score) >= np.append(self.cuts, np.nan)[self.binning.index(events)]
+        return values(events, score) >= self.binning.per_event(self.cuts, events)
 
     def to_table(self) -> Table:
         """The bins and their ``cut``."""
@@ -74,23 +76,15 @@ class ScoreCuts:
         return table
 
 
-def per_bin(numbers: ArrayLike, binning: Binning, name: str) -> np.ndarray:
-    """One number for each bin, from as many or from one."""
-    array = np.asarray(numbers, dtype=float).ravel()
-    if len(array) not in (1, len(binning)):
-        raise ValueError(f"{name} has {len(array)} values for {len(binning)} bins")
-    return np.array(np.broadcast_to(array, len(binning)))
-
-
 def checked_rule(
     rule: str, gamma_efficiency: ArrayLike, min_hadrons: float, binning: Binning
 ) -> np.ndarray:
     """The gamma efficiency of each bin, once the settings of a cut search are checked."""
-    if rule not in RULES:
-        raise ValueError(f"Unknown rule {rule!r}: use {' or '.join(map(repr, RULES))}")
+    if rule not in get_args(Rule):
+        raise ValueError(f"Unknown rule {rule!r}: use {' or '.join(map(repr, get_args(Rule)))}")
     if not 1 <= min_hadrons < np.inf:
         raise ValueError(f"min_hadrons must be at least 1, not {min_hadrons}")
-    shares = per_bin(gamma_efficiency, binning, "gamma_efficiency")
+    shares = binning.per_bin(gamma_efficiency, "gamma_efficiency")
     if np.any((shares < 0) | (shares > 1)):
         raise ValueError(f"gamma_efficiency is a fraction from 0 to 1, not {gamma_efficiency!s}")
     return shares
@@ -98,17 +92,17 @@ def checked_rule(
 
 def binned_sample(
     name: str, events: Table, binning: Binning, score: str
-) -> tuple[Sample, list[np.ndarray]]:
+) -> tuple[Scores, list[np.ndarray]]:
     """All events, and which of them lie in each bin. Those without a score lie in none."""
     scores, weights = values(events, score), event_weights(events)
     known = ~np.isnan(scores)
-    Sample.from_arrays(name, scores, weights)  # refuses a table with no score at all
-    sample = Sample.from_arrays(name, np.where(known, scores, -np.inf), weights, shower_ids(events))
+    Scores.from_arrays(name, scores, weights)  # refuses a table with no score at all
+    sample = Scores.from_arrays(name, np.where(known, scores, -np.inf), weights, shower_ids(events))
     return sample, binning.rows(np.where(known, binning.index(events), -1))
 
 
 def choose_cut(
-    gammas: Sample, hadrons: Sample, rule: str, efficiency: float, min_hadrons: float
+    gammas: Scores, hadrons: Scores, rule: str, efficiency: float, min_hadrons: float
 ) -> float:
     """The cut that keeps ``efficiency`` of the gammas, or the best Q among those and looser."""
     if gammas.weight.sum() == 0 or np.isnan(efficiency):

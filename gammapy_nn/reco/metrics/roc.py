@@ -1,18 +1,17 @@
 """The ROC curve and its area, weighted and with statistical errors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from astropy.table import Table
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from .sample import Sample
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .plots import plot_roc
+from .scores import Scores
 
 
-def area(gammas: Sample, hadrons: Sample) -> tuple[float, float]:
+def area(gammas: Scores, hadrons: Scores) -> tuple[float, float]:
     """The chance that a gamma outscores a hadron (ties count half), and DeLong's error on it."""
     if gammas.weight.sum() == 0 or hadrons.weight.sum() == 0:
         return np.nan, np.nan
@@ -21,7 +20,7 @@ def area(gammas: Sample, hadrons: Sample) -> tuple[float, float]:
     return auc, float(np.sqrt(gammas.variance(gamma_pulls) + hadrons.variance(hadron_pulls)))
 
 
-def _rank(scores: np.ndarray, among: Sample) -> np.ndarray:
+def _rank(scores: np.ndarray, among: Scores) -> np.ndarray:
     order = np.argsort(among.score)
     below = np.append(0.0, np.cumsum(among.weight[order]))
     left, right = (np.searchsorted(among.score[order], scores, side) for side in ("left", "right"))
@@ -59,8 +58,8 @@ class ROC:
         gamma_showers: ArrayLike | None = None,
         hadron_showers: ArrayLike | None = None,
     ) -> None:
-        self._gammas = Sample.from_arrays("gammas", gamma_scores, gamma_weights, gamma_showers)
-        self._hadrons = Sample.from_arrays("hadrons", hadron_scores, hadron_weights, hadron_showers)
+        self._gammas = Scores.from_arrays("gammas", gamma_scores, gamma_weights, gamma_showers)
+        self._hadrons = Scores.from_arrays("hadrons", hadron_scores, hadron_weights, hadron_showers)
         self.auc, self.auc_err = area(self._gammas, self._hadrons)
 
     def __repr__(self) -> str:
@@ -106,11 +105,10 @@ class ROC:
         )
         return self.at_cuts(np.unique(cuts))
 
-    def plot(self, ax: "Axes | None" = None, label: str = "", **kwargs: Any) -> "Axes":
+    def plot(self, ax: Axes | None = None, label: str = "", **kwargs: Any) -> Axes:
         """Gamma against hadron efficiency with a 1 sigma band; ``kwargs`` go to ``ax.plot``."""
-        from .plots import plot_roc
-
-        return plot_roc(self, ax, label, **kwargs)
+        text = f"{label + ': ' if label else ''}AUC {self.auc:.3f} ± {self.auc_err:.3f}"
+        return plot_roc(self.to_table(), ax, text, **kwargs)
 
 
 def _shares(efficiency: ArrayLike) -> np.ndarray:
@@ -120,7 +118,7 @@ def _shares(efficiency: ArrayLike) -> np.ndarray:
     return shares
 
 
-def cuts_keeping(sample: Sample, efficiency: ArrayLike) -> np.ndarray:
+def cuts_keeping(sample: Scores, efficiency: ArrayLike) -> np.ndarray:
     """The tightest cuts that keep at least these shares of the sample's weight."""
     order = np.argsort(-sample.score)
     kept = np.cumsum(sample.weight[order])

@@ -1,10 +1,11 @@
-"""The centre and the widths of a distribution. Negative weights subtract a background."""
+"""Statistics of weighted events. Negative weights subtract a background."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import truncnorm
 
-from ..binning import effective_count, weighted_quantile
-
+#: The share of a Gaussian within one standard deviation of its mean.
+ONE_SIGMA = 0.6827
 #: A bin with fewer effective events gets NaN.
 MIN_EVENTS = 10
 _WINDOW = 2.0  # the Gaussian is fitted within this many sigma of its peak
@@ -15,6 +16,39 @@ _FIELDS = (
     *("peak", "peak_err", "sigma", "sigma_err", "mean", "std"),
     *("containment_68", "containment_95", "quantile_ratio"),
 )
+
+
+def weighted_quantile(
+    data: np.ndarray, quantile: ArrayLike, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Quantiles with each value at the middle of its weight. NaN where there is no weight.
+
+    Negative weights subtract, as OFF events do.
+    """
+    weights = np.ones(len(data)) if weights is None else weights
+    data, weights = data[np.abs(weights) > 0], weights[np.abs(weights) > 0]
+    if not weights.sum() > 0:
+        return np.full(np.shape(quantile), np.nan)
+    order = np.argsort(data, kind="stable")
+    position = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+    # Where subtraction makes it wander, take the middle between its first and last crossing.
+    position = (np.maximum.accumulate(position) + np.minimum.accumulate(position[::-1])[::-1]) / 2
+    return np.interp(np.asarray(quantile, dtype=float), position, data[order])
+
+
+def effective_count(weights: np.ndarray) -> float:
+    """The number of equal events that have the statistical power of these weighted ones."""
+    if not np.any(weights):
+        return 0.0
+    scaled = weights / np.abs(weights).max()
+    return float(scaled.sum() ** 2 / np.square(scaled).sum())
+
+
+def effective_counts(sum_weights: ArrayLike, sum_squares: ArrayLike) -> np.ndarray:
+    """`effective_count` for many selections, from their sums."""
+    first, second = np.asarray(sum_weights, dtype=float), np.asarray(sum_squares, dtype=float)
+    count = np.divide(first**2, second, out=np.zeros_like(first), where=second > 0)
+    return np.round(count, 6)
 
 
 def mean_and_std(data: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -69,12 +103,7 @@ def describe(data: np.ndarray, weights: np.ndarray, showers: np.ndarray) -> dict
     return {"n_events": len(data), "n_effective": n, **dict(zip(_FIELDS, numbers, strict=True))}
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
     """``top / bottom``, and NaN where ``bottom`` is not positive."""
-    top, bottom = np.broadcast_arrays(top, bottom)
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
-
-
-def sums(index: np.ndarray, weights: np.ndarray, n_bins: int) -> np.ndarray:
-    """The sum of ``weights`` in each bin. The index -1 is in none."""
-    return np.bincount(index + 1, weights, n_bins + 1)[1:]
+    above, below = np.broadcast_arrays(top, bottom)
+    return np.divide(above, below, out=np.full(above.shape, np.nan), where=below > 0)
