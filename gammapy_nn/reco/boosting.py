@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .splits import out_of_fold
 from .statistics import ONE_SIGMA, weighted_quantile
 from .trees import Trees, thread_count
 
@@ -29,7 +30,7 @@ class Rows:
         return Rows(self.x[keep], self.y[keep], self.weight[keep], self.fold[keep])
 
 
-def out_of_fold(
+def fit_folds(
     fit: Callable[[Rows, Rows], Trees],
     rows: Rows,
     n_jobs: int | None,
@@ -41,13 +42,16 @@ def out_of_fold(
     It stops once ``enough`` rows have a prediction, and leaves NaN in the others. Only the
     ``selected`` rows of the other folds train.
     """
-    predicted, members = np.full(len(rows), np.nan), []
-    for fold in np.unique(rows.fold):
-        held = rows.fold == fold
+    members: list[Trees] = []
+
+    def predict_fold(k: int) -> list[np.ndarray]:
+        held = rows.fold == k
+        if np.sum(rows.fold < k) >= enough:
+            return [np.full(held.sum(), np.nan)]
         members.append(fit(rows[~held & selected], rows[held]))
-        predicted[held] = members[-1].predict(rows.x[held], n_jobs)
-        if np.isfinite(predicted).sum() >= enough:
-            break
+        return [members[-1].predict(rows.x[held], n_jobs)]
+
+    (predicted,) = out_of_fold(predict_fold, [rows.fold])
     return predicted, members
 
 
@@ -95,7 +99,7 @@ class Booster:
 
     def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
         """Predictions out of fold for every row, and trees of the same size grown on all rows."""
-        predicted, members = out_of_fold(self.fit, rows, self.n_jobs)
+        predicted, members = fit_folds(self.fit, rows, self.n_jobs)
         return predicted, self.fit(rows, rounds=max(len(member) for member in members))
 
 
@@ -120,7 +124,7 @@ def fit_error(rows: Rows, seed: int, n_jobs: int | None, calibrated: bool = Fals
 
     shape = fit(scaled)
     if calibrated and np.ptp(rows.fold):
-        expected, _ = out_of_fold(fit, scaled, n_jobs, _SCALE_ROWS)
+        expected, _ = fit_folds(fit, scaled, n_jobs, _SCALE_ROWS)
     else:
         expected = shape.predict(rows.x, n_jobs)
     weight = rows.weight * np.isfinite(expected)

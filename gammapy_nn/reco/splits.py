@@ -1,6 +1,7 @@
 """Splits that keep the events of a shower together, since simulations reuse each shower."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -147,6 +148,29 @@ def shower_folds(
             "Add events, or tell the showers apart with a column 'shower_id'."
         )
     return ranks % n_folds
+
+
+def out_of_fold(
+    predict: Callable[[int], Sequence[Any]],
+    folds: Sequence[np.ndarray],
+    join: Callable[[list[Any]], Any] = np.concatenate,
+) -> list[Any]:
+    """For each sample, a row for each event from a model that never saw the event's fold.
+
+    Parameters
+    ----------
+    predict : callable
+        ``predict(k)`` trains without the fold k, and returns for each sample the rows of that fold.
+    folds : list of arrays
+        For each sample, the fold of each event.
+    join : callable, optional
+        Puts the folds' rows one below the other. Default is that of arrays.
+    """
+    parts = [predict(k) for k in np.unique(np.concatenate(folds)).tolist()]
+    return [
+        join([part[sample] for part in parts])[np.argsort(np.argsort(fold, kind="stable"))]
+        for sample, fold in enumerate(folds)
+    ]
 
 
 def split_events(

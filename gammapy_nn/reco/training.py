@@ -4,11 +4,11 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import astropy.units as u
-import numpy as np
 from astropy.table import Table, vstack
 from matplotlib.figure import Figure
 from pydantic import AfterValidator, BaseModel, Field, model_validator
@@ -21,7 +21,7 @@ from .columns import with_columns
 from .io import read_events, unique_files
 from .model import TASKS, Model
 from .report import report_files, write_report
-from .splits import shower_folds
+from .splits import out_of_fold, shower_folds
 
 
 def _known_unit(text: str) -> str:
@@ -110,18 +110,17 @@ def cross_validate(
         Each table in its own order, with the predicted columns and ``fold``.
     """
     folds = [shower_folds(table, n_folds, random_state) for table in tables]
-    parts: list[list[Table]] = [[] for _ in tables]
-    for fold in range(n_folds):
-        model = fit(*(table[own != fold] for table, own in zip(tables, folds, strict=True)))
-        for table, own, part in zip(tables, folds, parts, strict=True):
-            part.append(predict(model, table[own == fold]))
-    results = []
-    for table, own, part in zip(tables, folds, parts, strict=True):
-        joined = vstack(part, metadata_conflicts="silent")  # each fold has a model of its own
-        predictions = joined[np.argsort(np.argsort(own, kind="stable"))]
-        predictions["fold"] = own
-        results.append(with_columns(table, predictions))
-    return results
+    samples = list(zip(tables, folds, strict=True))
+
+    def predict_fold(k: int) -> list[Table]:
+        model = fit(*(table[fold != k] for table, fold in samples))
+        return [predict(model, table[fold == k]) for table, fold in samples]
+
+    # Each fold has a model of its own, and so another meta.
+    found = out_of_fold(predict_fold, folds, partial(vstack, metadata_conflicts="silent"))
+    for predictions, fold in zip(found, folds, strict=True):
+        predictions["fold"] = fold
+    return [with_columns(*pair) for pair in zip(tables, found, strict=True)]
 
 
 def _samples(value: Any) -> Iterator[Sample]:

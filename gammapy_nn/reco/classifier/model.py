@@ -15,10 +15,10 @@ from ...utils.seeds import RandomState, member_seeds
 from ..binning import Binning
 from ..columns import event_weights, find_column, require, result_table, unit_of, with_columns
 from ..features import Features, default_features
+from ..hillas.images import has_images
 from ..leaks import refuse_truth
 from ..model import Model
 from ..splits import shower_folds, shower_ids
-from ..stereo.images import has_images
 from ..water.hawc import with_hawc_features
 from ..water.names import (
     CUT_FEATURES,

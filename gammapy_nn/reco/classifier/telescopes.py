@@ -1,7 +1,6 @@
 """Gamma/hadron features of events seen by two or more Cherenkov telescopes."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any, Self
 
 import astropy.units as u
@@ -10,20 +9,22 @@ from astropy.table import Table
 
 from ...utils.model_file import Arrays, nest, unnest
 from ..columns import event_weights, require, result_table, unit_of, values
-from ..lookup import LookupTable
-from ..ranges import Limits
-from ..stereo.geometry import Geometry, Site, axis_weights, intersect_axes
-from ..stereo.images import (
+from ..hillas.geometry import Geometry, Site, axis_weights, intersect_axes
+from ..hillas.images import (
     PARAMETERS,
     REQUIRED,
+    SIGNED,
     Images,
     available_parameters,
     has_images,
     images_within,
 )
+from ..hillas.scaled import Conditions, ImageTables
+from ..ranges import Limits
+from ..splits import out_of_fold
 from .learners import Networks
 from .settings import BlendNetworkSettings
-from .training_set import N_FOLDS, TrainingSet, balanced_weights
+from .training_set import TrainingSet, balanced_weights
 
 #: The inputs of the H.E.S.S. BDT: mean reduced scaled width and length against gammas and against
 #: hadrons, the height of the shower maximum, and the spread of the telescopes' energies.
@@ -43,7 +44,6 @@ _TABLES = {
     "mrsl_off": (1, "length"),
     "log_energy": (0, "log_energy"),
 }
-_SIGNED = ("time_gradient", "skewness")  # their sign depends on which way the axis is counted
 # Further columns of ctapipe that the image networks take, where both training tables have them.
 _OPTIONAL = (
     *("tel_concentration_core", "tel_concentration_pixel", "tel_morphology_n_islands"),
@@ -52,7 +52,6 @@ _OPTIONAL = (
 )
 _MIN_IMAGES = 8
 _SAME_TYPE = 0.05  # mirror areas within this fraction
-_Tables = dict[str, LookupTable]
 
 
 def single_telescope_features(events: Table) -> list[str] | None:
@@ -76,14 +75,6 @@ class _Stereo:
         self.geometry = Geometry(images, source, Site(0.0), pull=False)
         self.offset = (images.cog - source[images.event]) * images.axis.conj() * 180 / np.pi
         self.area = images.parameters.get("mirror_area", np.ones(len(images.event)))
-        self.points = np.stack(
-            [
-                np.log10(images["size"]),
-                np.sqrt(self.geometry.impact),
-                images.cos_zenith[images.event],
-            ],
-            axis=1,
-        )
 
     def per_image(self, per_row: np.ndarray) -> np.ndarray:
         return per_row[self.images.valid][self.images.event]
@@ -140,11 +131,13 @@ class TelescopeFeatures:
         energy = both[0].per_image(values(gammas, "true_energy", u.TeV))
         log_energy = np.log10(energy, out=np.full(len(energy), np.nan), where=energy > 0)
         image_folds = [stereo.per_image(fold) for stereo, fold in zip(both, folds, strict=True)]
-        scaled = [np.empty((len(_TABLES), len(fold))) for fold in image_folds]
-        for k in range(N_FOLDS):
+        samples = list(zip(both, image_folds, strict=True))
+
+        def look_up_fold(k: int) -> list[np.ndarray]:
             others = self._tabulate(both, log_energy, [fold != k for fold in image_folds])
-            for stereo, fold, result in zip(both, image_folds, scaled, strict=True):
-                result[:, fold == k] = self._look_up(others, stereo, fold == k)
+            return [self._look_up(others, stereo, fold == k).T for stereo, fold in samples]
+
+        scaled = [rows.T for rows in out_of_fold(look_up_fold, image_folds)]
         self.tables = self._tabulate(both, log_energy, [fold >= 0 for fold in image_folds])
         logits: Any = [None, None]
         if self.extended:
@@ -174,7 +167,7 @@ class TelescopeFeatures:
     def _image_matrix(self, stereo: _Stereo, scaled: np.ndarray) -> np.ndarray:
         """What the networks see of an image. None of it tells where the source is in the field."""
         images, geometry = stereo.images, stereo.geometry
-        own = [np.abs(x) if name in _SIGNED else x for name, x in images.parameters.items()]
+        own = [np.abs(x) if name in SIGNED else x for name, x in images.parameters.items()]
         mean_energy = images.mean(scaled[-1], np.ones(len(images.event)))
         shared = [geometry.h_max, images.count, images.cos_zenith * self.use_zenith, mean_energy]
         columns = [*own, *scaled, images["width"] / images["length"], geometry.impact]
@@ -185,43 +178,41 @@ class TelescopeFeatures:
             columns.append(np.where(np.abs(column) < 1e30, column, fill))
         return np.stack(columns, axis=1, dtype=np.float32)
 
-    def _types(self, area: np.ndarray) -> np.ndarray:
+    def _conditions(self, stereo: _Stereo) -> Conditions:
+        """Those of each image. Its kind of telescope is the nearest of the trained mirror areas."""
+        images, area = stereo.images, stereo.area
         kind = np.abs(area[:, None] - self.areas).argmin(axis=1)
         if (unknown := np.abs(area - self.areas[kind]) > _SAME_TYPE * self.areas[kind]).any():
             raise ValueError(
                 f"A telescope has a mirror area of {area[unknown][0]:.4g} m2, and the model was "
                 f"trained for {', '.join(f'{known:.4g}' for known in self.areas)} m2"
             )
-        return kind
+        cos_zenith = images.cos_zenith[images.event]
+        return Conditions.of(kind, images["size"], stereo.geometry.impact, cos_zenith)
 
     def _tabulate(
         self, both: list[_Stereo], log_energy: np.ndarray, use: list[np.ndarray]
-    ) -> _Tables:
-        tables = {}
+    ) -> ImageTables:
+        tables, conditions = ImageTables(len(self.areas)), [self._conditions(s) for s in both]
         for name, (side, quantity) in _TABLES.items():
-            stereo = both[side]
-            value = log_energy if quantity == "log_energy" else stereo.images[quantity]
-            usable, types = use[side] & np.isfinite(value), self._types(stereo.area)
+            value = log_energy if quantity == "log_energy" else both[side].images[quantity]
+            usable = use[side] & np.isfinite(value)
             if not usable.any():
                 raise ValueError(f"There are too few usable images for the table of {quantity}")
-            for kind in range(len(self.areas)):
-                own = usable & (types == kind)
-                rows = own if own.sum() >= _MIN_IMAGES else usable
-                tables[f"{name}{kind}"] = LookupTable.from_images(stereo.points[rows], value[rows])
+            tables.fill(name, conditions[side][usable], value[usable], _MIN_IMAGES)
         return tables
 
-    def _look_up(self, tables: _Tables, stereo: _Stereo, use: np.ndarray) -> np.ndarray:
+    def _look_up(self, tables: ImageTables, stereo: _Stereo, use: np.ndarray) -> np.ndarray:
         """For each of `_TABLES` and each image: the scaled parameter, or the log energy."""
-        result, types = np.empty((len(_TABLES), len(use))), self._types(stereo.area)
-        for kind in np.unique(types[use]):
-            rows = use & (types == kind)
-            for j, (name, (_, quantity)) in enumerate(_TABLES.items()):
-                mean, spread = tables[f"{name}{kind}"](stereo.points[rows])
-                is_energy = quantity == "log_energy"
-                result[j, rows] = (
-                    mean if is_energy else (stereo.images[quantity][rows] - mean) / spread
-                )
-        return result[:, use]
+        conditions = self._conditions(stereo)[use]
+        return np.array(
+            [
+                tables.look_up(name, conditions)[0]
+                if quantity == "log_energy"
+                else tables.scaled(name, conditions, stereo.images[quantity][use])
+                for name, (_, quantity) in _TABLES.items()
+            ]
+        )
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         """The trained values, as JSON types and arrays."""
@@ -232,9 +223,7 @@ class TelescopeFeatures:
             "use_zenith": self.use_zenith,
             "limits": self.limits,
         }
-        arrays = {"areas": self.areas}
-        for name, table in self.tables.items():
-            arrays |= nest(name, asdict(table))
+        arrays = {"areas": self.areas, **self.tables.to_arrays()}
         if self.extended:
             meta |= {"n_inputs": len(self.scorer.labels), "settings": self.settings.model_dump()}
             meta["optional"] = self.optional
@@ -247,8 +236,7 @@ class TelescopeFeatures:
         step = cls(meta["extended"], omit=meta["omit"], use_zenith=meta.get("use_zenith", True))
         step.limits = meta.get("limits", {})
         step.parameters, step.areas = meta["parameters"], arrays["areas"]
-        names = [f"{name}{kind}" for name in _TABLES for kind in range(len(step.areas))]
-        step.tables = {name: LookupTable(**unnest(name, arrays)) for name in names}
+        step.tables = ImageTables.from_arrays(arrays, _TABLES, len(step.areas))
         if step.extended:
             step.optional = meta["optional"]
             step.settings = BlendNetworkSettings(**meta["settings"])

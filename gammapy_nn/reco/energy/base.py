@@ -14,10 +14,10 @@ from astropy.table import Column, Table
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
 from ..columns import event_weights, find_column, require, result_table, values, with_columns
+from ..hillas.images import has_images
 from ..model import Model, unpack_model
 from ..splits import shower_folds, shower_ids
 from ..stereo import DispReconstructor, Showers, Site
-from ..stereo.images import has_images
 
 log = logging.getLogger(__name__)
 

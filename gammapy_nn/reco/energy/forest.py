@@ -12,7 +12,7 @@ from astropy.table import Table
 from ...utils.config import suggest
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState
-from ..boosting import Booster, Rows, fit_error, out_of_fold
+from ..boosting import Booster, Rows, fit_error, fit_folds
 from ..columns import with_columns
 from ..features import Features, default_features
 from ..leaks import refuse_truth
@@ -148,7 +148,7 @@ class RFEnergyEstimator(EnergyEstimator):
             gains.append(booster.feature_importance("gain"))
             return Trees.from_lightgbm(booster)
 
-        held_out, members = out_of_fold(grow, rows, self.n_jobs, _ERROR_ROWS, selected)
+        held_out, members = fit_folds(grow, rows, self.n_jobs, _ERROR_ROWS, selected)
         self._trees["energy"] = Trees.mean(members)
         return held_out, np.sum(gains, axis=0)
 

@@ -15,12 +15,13 @@ from .. import frames
 from ..boosting import Rows, fit_error
 from ..columns import require, values
 from ..features import Features
+from ..hillas.images import Images
 from ..leaks import refuse_truth
 from ..lookup import LookupTable
+from ..splits import out_of_fold
 from ..stereo import Showers, Site
-from ..stereo.images import Images
 from ..trees import Trees
-from .base import N_FOLDS, EnergyEstimator, Targets, relative_residual
+from .base import EnergyEstimator, Targets, relative_residual
 
 _ROUNDS = 20  # of fitting the corrections and the table in turn
 _MIN_IMAGES = 10
@@ -153,12 +154,14 @@ class LUTEnergyEstimator(EnergyEstimator):
         n_kinds = int(max(images.kind.max(), filling.kind.max())) + 1
         self._stages = _fit_stages(filling, targets, n_kinds)
 
-        estimates = np.empty((2, len(images.row)))
-        for fold in range(N_FOLDS):
-            stages = _fit_stages(filling[targets.fold[filling.row] != fold], targets, n_kinds)
-            held = targets.fold[images.row] == fold
-            estimates[:, held] = _look_up(stages, images[held])
-        x, rows = _average(images, estimates, len(gammas))
+        fold = targets.fold[images.row]
+
+        def look_up_fold(k: int) -> list[np.ndarray]:
+            stages = _fit_stages(filling[targets.fold[filling.row] != k], targets, n_kinds)
+            return [_look_up(stages, images[fold == k]).T]
+
+        (estimates,) = out_of_fold(look_up_fold, [fold])
+        x, rows = _average(images, estimates.T, len(gammas))
         residual = relative_residual(targets.log_energy[rows], x[:, 0])
         errors = Rows(x, residual, targets.weight[rows], targets.fold[rows])
         self._error = fit_error(errors, seed, self.n_jobs, calibrated=True)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..boosting import Booster, Rows, fit_error
+from ..hillas.images import SIGNED, Images
 from ..stereo import Showers
-from ..stereo.images import SIGNED, Images
 from ..trees import Trees, finite_matrix
 from .base import Targets
 

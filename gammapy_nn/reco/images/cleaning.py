@@ -11,6 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 from numba import njit
 
+from ...utils.hillas import PixelList, hillas_parameters
 from .cameras import Camera
 from .image_set import ImageSet
 from .settings import Augmentation, Selection
@@ -104,11 +105,10 @@ def clean(
             pixels[chance[places] < augmentation.untimed_fraction, 1] = np.nan
         thresholds = selection.picture, selection.boundary
         charge, dead, mask = _tail_cuts(pixels, camera.neighbours, *thresholds)
-        found = np.zeros(len(places), MOMENTS)
-        _moments(pixels, charge, mask, camera.centres, camera.neighbours, found)
+        parts.append(CleanedImages(camera, places, charge, pixels[:, 1], dead, mask))
+        found = _moments(parts[-1])
         flooded = found["n_pixels"] > MAX_LIT * len(camera)
         moments[places[~flooded]], n_flooded = found[~flooded], n_flooded + int(flooded.sum())
-        parts.append(CleanedImages(camera, places, charge, pixels[:, 1], dead, mask))
     counts = (moments["size"] > 0) & (moments["size"] >= selection.min_size)
     counts &= np.hypot(moments["x"], moments["y"]) <= selection.max_offset
     valid = np.bincount(images.event, counts, len(images)) >= selection.min_telescopes
@@ -179,49 +179,34 @@ def _tail_cuts(
     return charge, dead, mask
 
 
-@njit(cache=True, nogil=True)
-def _moments(
-    pixels: np.ndarray,
-    charge: np.ndarray,
-    mask: np.ndarray,
-    centres: np.ndarray,
-    neighbours: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    kept = np.empty(len(centres), np.uint32)
-    for i in range(len(charge)):
-        n, size, cog, leaked = 0, 0.0, 0j, 0.0
-        for p in range(len(centres)):
-            if mask[i, p]:
-                kept[n], n = p, n + 1
-                size, cog = size + charge[i, p], cog + charge[i, p] * centres[p]
-                leaked += charge[i, p] * (neighbours[p, -1] == len(centres))
-        if n == 0:
-            continue
-        cog, spread, twist = cog / size, 0.0, 0j
-        for p in kept[:n]:
-            z = centres[p] - cog
-            spread, twist = (
-                spread + charge[i, p] * (z.real**2 + z.imag**2),
-                twist + charge[i, p] * z * z,
-            )
-        m = out[i]
-        m["size"], m["x"], m["y"], m["n_pixels"] = size, cog.real, cog.imag, n
-        m["length"] = np.sqrt((spread + abs(twist)) / (2 * size))
-        m["width"] = np.sqrt(max(spread - abs(twist), 0.0) / (2 * size))
-        m["psi"], m["leakage"] = np.angle(twist) / 2, leaked / size
-        back = np.exp(-1j * m["psi"]) / m["length"]
-        w = wu = wuu = wt = wut = 0.0
-        for p in kept[:n]:
-            z, share = (centres[p] - cog) * back, charge[i, p] / size
-            m["skewness"] += share * z.real**3
-            m["kurtosis"] += share * z.real**4
-            m["side_skewness"] += share * z.imag * (z.imag**2 + z.real**2)
-            if np.isfinite(pixels[i, 1, p]):
-                t = np.float64(pixels[i, 1, p])
-                w, wu, wuu = w + share, wu + share * z.real, wuu + share * z.real**2
-                wt, wut = wt + share * t, wut + share * z.real * t
-        if w > 0:
-            slope = (wut - wu * wt / w) / (wuu - wu**2 / w + 1e-6)
-            m["time"], m["time_slope"] = (wt - slope * wu) / w, slope / m["length"]
-            m["timed"] = True
+def _moments(images: CleanedImages) -> np.ndarray:
+    """The `MOMENTS` of each image; zeros where the cleaning left nothing."""
+    camera, (rows,) = images.camera, np.nonzero(images.mask.any(axis=1))
+    pixels = PixelList(images.mask[rows])
+    image, where = pixels.image, (rows[pixels.image], pixels.pixel)
+    charge, time = images.charge[where].astype(float), images.time[where].astype(float)
+    hillas = hillas_parameters(pixels, camera.centres.real, camera.centres.imag, charge)
+    found = np.zeros(len(rows), MOMENTS)
+    for name in ("size", "x", "y", "length", "width", "psi", "skewness", "kurtosis"):
+        found[name] = getattr(hillas, name)
+    share = charge / hillas.size[image]
+    along, across = hillas.along / hillas.length[image], hillas.across / hillas.length[image]
+    found["n_pixels"] = pixels.count
+    found["leakage"] = pixels.sum(share * (camera.neighbours[pixels.pixel, -1] == len(camera)))
+    found["side_skewness"] = pixels.sum(share * across * (along**2 + across**2))
+
+    # A straight line through the peak times that there are, weighted by the charge.
+    weight, time = share * np.isfinite(time), np.nan_to_num(time, posinf=0, neginf=0)
+    total = pixels.sum(weight)
+    found["timed"] = total > 0
+    weight = weight / np.where(found["timed"], total, 1)[image]
+    centre, mean_time = pixels.sum(weight * along), pixels.sum(weight * time)
+    offset = along - centre[image]
+    slope = (
+        total * pixels.sum(weight * offset * time) / (total * pixels.sum(weight * offset**2) + 1e-6)
+    )
+    found["time"], found["time_slope"] = mean_time - slope * centre, slope / hillas.length
+
+    moments = np.zeros(len(images.mask), MOMENTS)
+    moments[rows] = found
+    return moments

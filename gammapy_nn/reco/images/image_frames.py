@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numba import njit
 
+from ..hillas.crossing import crossing
 from ..training_loop import Batch
 from .cameras import Camera
 from .cleaning import Cleaned, CleanedImages
@@ -19,6 +20,7 @@ from .pixels import as_pairs
 IMAGE_FEATURES = 21
 GROUND_UNIT = 100.0  # m; with angles in degrees, both are near 1
 PLACE_JITTER = 1.5 / GROUND_UNIT
+GUESS_SLACK = 1 / 99  # nearly parallel axes cross near the guess of each image
 FAINT_SIGMA = 3.5  # a patch outside the cleaning is shown if it stands this far above the noise
 NOISE_FACTOR = 1.2  # night-sky noise has a longer tail above zero than below
 
@@ -49,10 +51,11 @@ class ImageFrames:
         if rng is not None:  # or exact baselines would tell one sample's pointing from another's
             self.place = self.place + rng.normal(0, PLACE_JITTER, (len(m), 2)) @ [1, 1j]
         axis = records["turn"] * np.exp(1j * m["psi"])
-        self.source = self._crossing(axis, self.cog - np.tanh(3 * m["skewness"]) * axis)
+        guess = self.cog - np.tanh(3 * m["skewness"]) * axis
+        self.source = crossing(guess, axis, GUESS_SLACK, self._mean)
         self.sign = np.where(((self.cog - self.source) / axis).real < 0, -1.0, 1.0)
         self.axis = axis * self.sign
-        self.core = self._crossing(axis, self.place + self.axis)
+        self.core = crossing(self.place + self.axis, axis, GUESS_SLACK, self._mean)
         # Images that are their own mirror image take their handedness from the other telescopes.
         aside = ((self._mean(self.place) - self.place) / self.axis).imag
         self.hand = np.where(m["side_skewness"] * self.sign + 1e-4 * aside < 0, -1.0, 1.0)
@@ -63,12 +66,6 @@ class ImageFrames:
         """The weighted mean over each image's event."""
         total = np.add.reduceat(z * self.weights, self.first)
         return (total / np.bincount(self.event, self.weights))[self.event]
-
-    def _crossing(self, axis: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """Where the lines through ``guess`` meet; near the guesses, if they are parallel."""
-        twist = -0.98 * axis**2
-        pull, mean_twist = self._mean(guess + twist * guess.conj()), self._mean(twist)
-        return (pull - mean_twist * pull.conj()) / (1 - np.abs(mean_twist) ** 2)
 
     @property
     def cos_zenith(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from ...utils.files import PathLike, expand
 from ...utils.model_file import Arrays, nest, unnest
 from ..columns import values
 from ..features import ZenithRange
+from ..hillas.scaled import ImageTables
 from ..io import Chunk
 from ..model import Model
 from ..training_loop import (
@@ -37,7 +38,7 @@ from .muon import Muon
 from .network import Network
 from .results import ERROR_FACTORS, error_factors, result_columns
 from .settings import ImageSettings
-from .shape_cuts import ShapeTables
+from .shape_cuts import SHAPES, passes_shape_cuts, shape_tables
 from .stereo_network import StereoNetwork
 from .training_data import TRUTH, ImageBatches, TrainingData
 
@@ -86,7 +87,7 @@ class ImageReconstructor(Model):
         self.outputs: tuple[str, ...] = ()
         self.cameras: list[Camera] = []
         self.history = History()
-        self._shapes: ShapeTables | None = None
+        self._shapes: ImageTables | None = None
         self._announced: set[str] = set()
         self._zenith = ZenithRange()
         self._coverage: Coverage = {}
@@ -190,7 +191,7 @@ class ImageReconstructor(Model):
         if settings.shape_cuts is not None:
             if "class" not in outputs:
                 raise ValueError("Shape cuts act on the class, for which hadrons are needed")
-            shapes = ShapeTables.from_gammas(data.cleaned_signal(settings.selection), cameras)
+            shapes = shape_tables(data.cleaned_signal(settings.selection), cameras)
         training, validation = (
             ImageBatches(data, np.flatnonzero(rows), labels, settings, network.inputs)
             for rows in (~held, held)
@@ -298,8 +299,8 @@ class ImageReconstructor(Model):
                 for name, words in ({} if parts else uncovered(self._coverage, cleaned)).items():
                     self._warn_once(name, f"Do not trust the results: the {words} in training")
                 parts.append(network({k: x.to(device) for k, x in network.inputs(cleaned).items()}))
-                if self._shapes and self.settings.shape_cuts:
-                    failed = ~self._shapes.passes(cleaned, self.settings.shape_cuts)
+                if self._shapes and (cuts := self.settings.shape_cuts):
+                    failed = ~passes_shape_cuts(cleaned, cuts, self._shapes, self.cameras)
                     parts[-1]["class"][torch.from_numpy(failed).to(device)] = -1e30
         warn_of_flooded(n_flooded, len(images.images))
         found = {
@@ -343,7 +344,9 @@ class ImageReconstructor(Model):
             for index, own in enumerate(meta["cameras"])
         ]
         if model.settings.shape_cuts:
-            model._shapes = ShapeTables.from_arrays(unnest("shapes", arrays), model.cameras)
+            model._shapes = ImageTables.from_arrays(
+                unnest("shapes", arrays), SHAPES, len(model.cameras)
+            )
         model._network = _build(model.settings, model.cameras, **meta["build"]).eval()
         weights = {name: torch.tensor(x) for name, x in unnest("network", arrays).items()}
         try:

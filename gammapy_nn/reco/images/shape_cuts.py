@@ -1,75 +1,49 @@
-"""Mean reduced scaled width and length: how far an event's images are from those of gammas."""
+"""Cuts on the mean reduced scaled width and length of an event's images."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Self
 
 import numpy as np
 
-from ...utils.model_file import Arrays, nest, unnest
-from ..lookup import LookupTable
+from ..hillas.scaled import Conditions, ImageTables
 from .cameras import Camera
 from .cleaning import Cleaned
 from .image_frames import GROUND_UNIT, ImageFrames
 from .settings import ShapeCuts
 
-_AXES = ("width", "length")
+SHAPES = ("width", "length")
 MIN_IMAGES = 30
 
 
-def _points(frames: ImageFrames) -> np.ndarray:
+def _conditions(frames: ImageFrames, cameras: Sequence[Camera]) -> tuple[np.ndarray, ...]:
     impact = np.abs(frames.core - frames.place) * GROUND_UNIT
-    return np.stack([np.log10(frames.moments["size"]), np.sqrt(impact), frames.cos_zenith], axis=1)
+    return frames.kinds(cameras), frames.moments["size"], impact, frames.cos_zenith
 
 
-@dataclass(frozen=True)
-class ShapeTables:
-    """The mean and spread of gammas' width and length, for each of ``cameras``."""
-
-    cameras: Sequence[Camera]
-    tables: dict[str, LookupTable]
-
-    @classmethod
-    def from_gammas(cls, parts: Iterable[Cleaned], cameras: Sequence[Camera]) -> Self:
-        """Tabulate over image size, impact distance and zenith angle."""
-        columns = [(_points(f), f.moments, f.kinds(cameras)) for f in map(ImageFrames, parts)]
-        points, moments, kinds = map(np.concatenate, zip(*columns, strict=True))
-        tables = {}
-        for kind, camera in enumerate(cameras):
-            rows = kinds == kind
-            if rows.sum() < MIN_IMAGES:
-                raise ValueError(
-                    f"Shape cuts need {MIN_IMAGES} gamma images of each camera, and {camera} has "
-                    f"{rows.sum()}"
-                )
-            for axis in _AXES:
-                tables[f"{axis}{kind}"] = LookupTable.from_images(points[rows], moments[axis][rows])
-        return cls(cameras, tables)
-
-    def passes(self, cleaned: Cleaned, cuts: ShapeCuts) -> np.ndarray:
-        """Whether each valid event lies within ``cuts``."""
-        frames = ImageFrames(cleaned)
-        points, kinds = _points(frames), frames.kinds(self.cameras)
-        passed = np.ones(len(frames.count), dtype=bool)
-        for axis in _AXES:
-            scaled = np.empty(len(kinds))
-            for kind in np.unique(kinds):
-                mean, spread = self.tables[f"{axis}{kind}"](points[kinds == kind])
-                scaled[kinds == kind] = (frames.moments[axis][kinds == kind] - mean) / spread
-            average, (low, high) = (
-                np.bincount(frames.event, scaled) / frames.count,
-                dict(cuts)[axis],
+def shape_tables(gammas: Iterable[Cleaned], cameras: Sequence[Camera]) -> ImageTables:
+    """The width and the length of the images of ``gammas``, for each of ``cameras``."""
+    parts = [(frames.moments, *_conditions(frames, cameras)) for frames in map(ImageFrames, gammas)]
+    moments, *conditions = map(np.concatenate, zip(*parts, strict=True))
+    images, tables = Conditions.of(*conditions), ImageTables(len(cameras))
+    for kind, camera in enumerate(cameras):
+        if (n_images := np.sum(images.kind == kind)) < MIN_IMAGES:
+            raise ValueError(
+                f"Shape cuts need {MIN_IMAGES} gamma images of each camera, and {camera} has "
+                f"{n_images}"
             )
-            passed &= (average >= low) & (average <= high)
-        return passed
+    for name in SHAPES:
+        tables.fill(name, images, moments[name], MIN_IMAGES)
+    return tables
 
-    def to_arrays(self) -> Arrays:
-        """The tables, for a model file."""
-        nested = (nest(name, asdict(table)) for name, table in self.tables.items())
-        return {name: array for arrays in nested for name, array in arrays.items()}
 
-    @classmethod
-    def from_arrays(cls, arrays: Arrays, cameras: Sequence[Camera]) -> Self:
-        """The inverse of `to_arrays`."""
-        names = [f"{axis}{kind}" for axis in _AXES for kind in range(len(cameras))]
-        return cls(cameras, {name: LookupTable(**unnest(name, arrays)) for name in names})
+def passes_shape_cuts(
+    cleaned: Cleaned, cuts: ShapeCuts, tables: ImageTables, cameras: Sequence[Camera]
+) -> np.ndarray:
+    """Whether each valid event lies within ``cuts``."""
+    frames = ImageFrames(cleaned)
+    images = Conditions.of(*_conditions(frames, cameras))
+    passed = np.ones(len(frames.count), dtype=bool)
+    for name in SHAPES:
+        scaled = tables.scaled(name, images, frames.moments[name])
+        mean, (low, high) = np.bincount(frames.event, scaled) / frames.count, getattr(cuts, name)
+        passed &= (mean >= low) & (mean <= high)
+    return passed

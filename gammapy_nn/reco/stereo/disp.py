@@ -14,13 +14,20 @@ from .. import frames
 from ..boosting import Booster, Rows, fit_error
 from ..columns import event_weights, require, values
 from ..features import ZenithRange
+from ..hillas.geometry import Geometry, Site, intersect_axes
+from ..hillas.images import (
+    REQUIRED,
+    SIGNED,
+    Images,
+    available_parameters,
+    has_images,
+    images_within,
+)
 from ..model import Model
 from ..ranges import Limits
 from ..splits import shower_folds
 from ..trees import Trees, finite_matrix
 from .combine import combine
-from .geometry import Geometry, Site, intersect_axes
-from .images import REQUIRED, SIGNED, Images, available_parameters, has_images, images_within
 from .showers import Showers
 
 _N_FOLDS = 4

@@ -6,8 +6,8 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Column, Table
 
-from .geometry import Geometry
-from .images import PARAMETERS, Images
+from ..hillas.geometry import Geometry
+from ..hillas.images import PARAMETERS, Images
 
 _PAPER = ("size", "leakage1", "leakage2", "time_gradient", "width", "length")
 _UNITS = {

@@ -9,12 +9,12 @@ from pydantic import Field
 from ...utils.config import StrictModel
 from ..binning import Binning, bin_table, edges_for
 from ..columns import values, with_columns
+from ..hillas.geometry import Site, classic_geometry
 from ..metrics.direction import angular_resolution, containment_radius, theta
 from ..plotting import plot_binned
 from ..report import with_plots
 from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
 from .disp import DispReconstructor
-from .geometry import Site, classic_geometry
 
 
 class SiteConfig(StrictModel):

@@ -11,6 +11,8 @@ from ctapipe.instrument import CameraGeometry
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
+from ...utils.hillas import PixelList, hillas_parameters
+
 #: The time gradient is fitted to this share of the pixels, those that it fits best.
 TRIMMED_SHARE = 0.85
 MIN_PIXELS = 2
@@ -27,21 +29,6 @@ _UNITS = {
 Columns = dict[str, np.ndarray]
 
 
-class _Pixels:
-    """The pixels that survive cleaning in many images, as one list grouped by image."""
-
-    def __init__(self, mask: np.ndarray) -> None:
-        self.image, self.pixel = np.nonzero(mask)
-        self.count = mask.sum(axis=1)
-        self.start = np.cumsum(self.count) - self.count
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.image, values, minlength=len(self.count))
-
-    def mean(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self.sum(weights * values) / self.sum(weights)
-
-
 def image_parameters(
     geometry: CameraGeometry, image: np.ndarray, peak_time: np.ndarray | None, mask: np.ndarray
 ) -> Table:
@@ -50,7 +37,7 @@ def image_parameters(
     ``geometry`` is in the telescope frame, and the arrays have the shape (images, pixels).
     """
     valid = mask.sum(axis=1) >= MIN_PIXELS
-    pixels = _Pixels(mask[valid])
+    pixels = PixelList(mask[valid])
     where = np.flatnonzero(valid)[pixels.image], pixels.pixel
     charge = image[where].astype(float)
 
@@ -74,20 +61,14 @@ def image_parameters(
 
 
 def _shape(
-    geometry: CameraGeometry, pixels: _Pixels, charge: np.ndarray
+    geometry: CameraGeometry, pixels: PixelList, charge: np.ndarray
 ) -> tuple[Columns, np.ndarray]:
     """Hillas parameters and concentrations, and each pixel's place along the major axis."""
     i = pixels.image
-    x, y = (axis.to_value(u.deg)[pixels.pixel] for axis in (geometry.pix_x, geometry.pix_y))
-    size, x0, y0 = pixels.sum(charge), pixels.mean(x, charge), pixels.mean(y, charge)
-    dx, dy = x - x0[i], y - y0[i]
-    xx, yy, xy = (pixels.mean(moment, charge) for moment in (dx * dx, dy * dy, dx * dy))
-    psi = 0.5 * np.arctan2(2 * xy, xx - yy)
-    along = dx * np.cos(psi)[i] + dy * np.sin(psi)[i]
-    across = dy * np.cos(psi)[i] - dx * np.sin(psi)[i]
-    length = np.sqrt(pixels.mean(along**2, charge))
-    width = np.sqrt(pixels.mean(across**2, charge))
-    width[width < 1e-7] = 0.0
+    x, y = (axis.to_value(u.deg) for axis in (geometry.pix_x, geometry.pix_y))
+    size, x0, y0, length, width, psi, skewness, kurtosis, along, across = hillas_parameters(
+        pixels, x, y, charge
+    )
 
     def error(offset: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         spread = np.sqrt(pixels.sum(charge * (offset**2 - sigma[i] ** 2) ** 2))
@@ -95,12 +76,13 @@ def _shape(
 
     cog_error = np.sqrt(geometry.pix_area[0].to_value("deg2") / size)
     psi_error = cog_error / length * (1 + np.tan(0.5 * np.pi * width / length) ** 2)
-    near = np.hypot(dx, dy) < geometry.pixel_width[0].to_value(u.deg)
+    from_centre = np.hypot(x[pixels.pixel] - x0[i], y[pixels.pixel] - y0[i])
+    near = from_centre < geometry.pixel_width[0].to_value(u.deg)
     inside = (along / length[i]) ** 2 + (across / width[i]) ** 2 <= 1
     return {
         "hillas_intensity": size,
-        "hillas_skewness": pixels.mean(along * along**2, charge) / length**3,
-        "hillas_kurtosis": pixels.mean((along**2) ** 2, charge) / length**4,
+        "hillas_skewness": skewness,
+        "hillas_kurtosis": kurtosis,
         "hillas_fov_lon": x0,
         "hillas_fov_lat": y0,
         "hillas_r": np.hypot(x0, y0),
@@ -117,7 +99,7 @@ def _shape(
     }, along
 
 
-def _timing(pixels: _Pixels, along: np.ndarray, time: np.ndarray, charge: np.ndarray) -> Columns:
+def _timing(pixels: PixelList, along: np.ndarray, time: np.ndarray, charge: np.ndarray) -> Columns:
     """The time gradient by least trimmed squares, started from a charge-weighted fit."""
     i = pixels.image
     n_kept = np.maximum((TRIMMED_SHARE * pixels.count).astype(int), np.minimum(pixels.count, 5))
@@ -137,7 +119,7 @@ def _timing(pixels: _Pixels, along: np.ndarray, time: np.ndarray, charge: np.nda
     }
 
 
-def _leakage(geometry: CameraGeometry, pixels: _Pixels, charge: np.ndarray) -> Columns:
+def _leakage(geometry: CameraGeometry, pixels: PixelList, charge: np.ndarray) -> Columns:
     columns = {}
     for width in (1, 2):
         border = geometry.get_border_pixel_mask(width)[pixels.pixel]
@@ -146,7 +128,7 @@ def _leakage(geometry: CameraGeometry, pixels: _Pixels, charge: np.ndarray) -> C
     return columns
 
 
-def _morphology(geometry: CameraGeometry, pixels: _Pixels) -> Columns:
+def _morphology(geometry: CameraGeometry, pixels: PixelList) -> Columns:
     n_images, n = len(pixels.count), len(pixels.pixel)
     entry = np.full((n_images, geometry.n_pixels), -1, dtype=np.int32)
     entry[pixels.image, pixels.pixel] = np.arange(n)
@@ -164,7 +146,7 @@ def _morphology(geometry: CameraGeometry, pixels: _Pixels) -> Columns:
     return columns
 
 
-def _statistics(prefix: str, pixels: _Pixels, values: np.ndarray) -> Columns:
+def _statistics(prefix: str, pixels: PixelList, values: np.ndarray) -> Columns:
     mean = pixels.sum(values) / pixels.count
     offset = values - mean[pixels.image]
     square = offset**2

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gammapy_nn.reco import DispReconstructor, frames
+from gammapy_nn.reco.hillas.geometry import Geometry, intersect_axes
+from gammapy_nn.reco.hillas.images import Images
 from gammapy_nn.reco.stereo import Site, classic_geometry
-from gammapy_nn.reco.stereo.geometry import Geometry, intersect_axes
-from gammapy_nn.reco.stereo.images import Images
 from tests.seeds import seed
 
 POSITIONS = np.array([[200.0, 0, 10], [-100, 180, 0], [-100, -180, -15]])

@@ -1,6 +1,7 @@
 """Where a shower's axis lies, and how far away its maximum is."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import astropy.units as u
@@ -9,8 +10,11 @@ from astropy.table import Table
 
 from .. import frames
 from ..columns import result_table
+from .crossing import crossing
 from .images import Images
 
+#: The `crossing` of the axes is hardly drawn to the images' centres at all.
+_AXIS_SLACK = 1 / (2e6 + 1)
 #: How much better an image's centre is known across the image than along it, in variance.
 _ANISOTROPY = 16.0
 _HEIGHTS = (500.0, 20_000.0)  # metres above the telescopes, between which a maximum is sought
@@ -53,14 +57,8 @@ def intersect_axes(images: Images) -> np.ndarray:
 
     Parallel axes do not meet: a faint pull towards the images' centre keeps the point finite.
     """
-    weights = axis_weights(images)
-    centre = images.mean(images.cog, weights)
-    normal = 1j * images.axis
-    offset = (normal.conj() * (images.cog - centre[images.event])).real
-    # The normal equations of a plane, for a complex unknown z: trace z + twist conj(z) = pull.
-    trace, twist = 1 + 1e-6, images.mean(normal**2, weights)
-    pull = 2 * images.mean(offset * normal, weights)
-    return centre + (trace * pull - twist * pull.conj()) / (trace**2 - np.abs(twist) ** 2)
+    mean = partial(images.mean, weights=axis_weights(images))
+    return crossing(images.cog, images.axis, _AXIS_SLACK, mean)
 
 
 class Geometry:
@@ -110,25 +108,17 @@ class Geometry:
     def _fit(self, angle: np.ndarray, place: np.ndarray, pull: bool) -> tuple[np.ndarray, ...]:
         images = self.images
         weights = np.sqrt(images["size"])
-        along = np.exp(2j * np.angle(angle))
-        trace, twist = (_ANISOTROPY + 1) / 2, (1 - _ANISOTROPY) / 2 * along
-        mean_twist = images.mean(twist, weights)
-
-        def weigh(z: np.ndarray) -> np.ndarray:
-            return trace * z + twist * z.conj()
-
-        def centre(z: np.ndarray) -> np.ndarray:
-            mean = images.mean(weigh(z), weights)
-            return (trace * mean - mean_twist * mean.conj()) / (trace**2 - np.abs(mean_twist) ** 2)
-
-        mean_angle, mean_place = centre(angle), centre(place)
+        outward, mean = np.exp(1j * np.angle(angle)), partial(images.mean, weights=weights)
+        trace, twist = (_ANISOTROPY + 1) / 2, (1 - _ANISOTROPY) / 2 * outward**2
+        mean_angle = crossing(angle, outward, 1 / _ANISOTROPY, mean)
+        mean_place = crossing(place, outward, 1 / _ANISOTROPY, mean)
         baseline = place - mean_place[images.event]
-        lever = weigh(baseline).conj()
-        parallax = -images.mean((lever * (angle - mean_angle[images.event])).real, weights)
+        lever = (trace * baseline + twist * baseline.conj()).conj()
+        parallax = -mean((lever * (angle - mean_angle[images.event])).real)
         cos_zenith = self.direction[:, 2]
         prior = 10 * _PRIOR_BASELINE**2 / images.sum(weights) if pull else 1e-9
         inverse = (parallax + prior * cos_zenith / _USUAL_HEIGHT) / (
-            images.mean((lever * baseline).real, weights) + prior
+            mean((lever * baseline).real) + prior
         )
         distance = 1 / np.clip(inverse, cos_zenith / _HEIGHTS[1], cos_zenith / _HEIGHTS[0])
         return mean_place + distance * mean_angle, distance
