@@ -12,7 +12,7 @@ from pyirf.spectral import DIFFUSE_FLUX_UNIT, IRFDOC_ELECTRON_SPECTRUM, PowerLaw
 from ..reco.binning import Binning
 from ..reco.cuts import Rule, ScoreCuts
 from ..reco.io import check_same_models, unique_files
-from ..reco.training import Sample
+from ..reco.samples import SampleFiles, input_files
 from ..reco.water.names import fhit_binning
 from ..utils.config import ConfigPath, StrictModel, read_yaml, validate
 from ..utils.files import PathLike, expand
@@ -23,7 +23,7 @@ from .irfs import IRFs
 from .monte_carlo import MonteCarlo
 from .responses import make_irfs
 from .run_files import read_runs
-from .run_lists import runs_to_export
+from .run_lists import with_enough_events
 from .runs import Run
 from .settings import CutSettings, Efficiency, IRFSettings, RunSettings, quantity
 from .store import index_paths, place_runs, run_paths
@@ -39,14 +39,14 @@ class Flux(StrictModel):
     index: float
 
 
-class Simulated(Sample):
+class Simulated(SampleFiles):
     """Simulated files, with `MonteCarlo`'s ``thrown``, ``spectrum`` and ``ignore_weight``."""
 
     thrown: dict[str, Any] | None = None
     spectrum: Flux | None = None
     ignore_weight: bool = False
 
-    def load(self, training: Sample | None) -> MonteCarlo:
+    def load(self, training: SampleFiles | None) -> MonteCarlo:
         """The events of the files, with those of ``training`` marked."""
         flux: Any = self.spectrum and PowerLaw(self.spectrum.amplitude, -abs(self.spectrum.index))
         sample = MonteCarlo.read(
@@ -67,7 +67,7 @@ class CutConfig(CutSettings):
 
 class _Config(StrictModel):
     output: ConfigPath
-    events: Sample | None = None
+    events: SampleFiles | None = None
     runs: RunSettings = RunSettings()
 
     def read_runs(self, drift: bool) -> list[Run]:
@@ -75,7 +75,7 @@ class _Config(StrictModel):
         if (sample := self.events) is None:
             return []
         reading = sample.files, sample.columns, sample.units, sample.key, drift
-        return runs_to_export(read_runs(*reading, **_given(self.runs)))
+        return with_enough_events(read_runs(*reading, **_given(self.runs)))
 
 
 class PointingConfig(_Config):
@@ -85,10 +85,10 @@ class PointingConfig(_Config):
     gammas: Simulated | None = None
     hadrons: Simulated | None = None
     electrons: Simulated | None = None
-    training: Sample | None = None
+    training: SampleFiles | None = None
     cuts: CutConfig = CutConfig()
     irfs: IRFSettings = IRFSettings()
-    irf_files: Sample | None = None
+    irf_files: SampleFiles | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -103,8 +103,8 @@ class PointingConfig(_Config):
 class DriftCuts(StrictModel):
     """The samples and the rule of `~gammapy_nn.reco.classifier.ScoreCuts.optimize`."""
 
-    gammas: Sample
-    hadrons: Sample
+    gammas: SampleFiles
+    hadrons: SampleFiles
     rule: Rule = "best-q"
     gamma_efficiency: Efficiency = 0.5
 
@@ -113,7 +113,7 @@ class DriftConfig(_Config):
     """The keys for water-Cherenkov arrays."""
 
     mode: Literal["drift"]
-    events: Sample
+    events: SampleFiles
     f_hit: Literal["pass5", "pass4"] | list[float] = "pass5"
     core_distance: list[str] | None = Field(None, min_length=2)
     cuts: DriftCuts | float | Literal["none"]
@@ -140,15 +140,6 @@ def dl3_from_config(path: PathLike, overwrite: bool = False) -> str:
     if data["mode"] == "drift":
         return "\n".join(_drift(validate(DriftConfig, data, source=path), path, overwrite))
     return "\n".join(_pointing(validate(PointingConfig, data, source=path), path, overwrite))
-
-
-def _files(section: StrictModel) -> Iterator[Path]:
-    """Every file that a section of the configuration names as an input."""
-    for _, value in section:
-        if isinstance(value, Sample):
-            yield from unique_files(value.files)
-        elif isinstance(value, StrictModel):
-            yield from _files(value)
 
 
 def _simulations(config: PointingConfig) -> dict[str, MonteCarlo]:
@@ -188,7 +179,7 @@ def _irf_path(folder: Path, irfs: IRFs) -> Path:
 
 
 def _pointing(config: PointingConfig, source: PathLike, overwrite: bool) -> Iterator[str]:
-    folder, inputs = expand(config.output), [source, *_files(config)]
+    folder, inputs = expand(config.output), [source, *input_files(config)]
     outputs = [] if config.events is None else index_paths(folder)
     if config.irf_files is None:
         # The IRFs' names are known only once they are made, so no input may have such a name.
@@ -242,7 +233,7 @@ def _classes(config: DriftConfig, runs: list[Run]) -> Binning | ScoreCuts:
 
 def _drift(config: DriftConfig, source: PathLike, overwrite: bool) -> Iterator[str]:
     folder = expand(config.output)
-    with Job(folder, [folder / CLASS_TABLE], [source, *_files(config)], overwrite) as job:
+    with Job(folder, [folder / CLASS_TABLE], [source, *input_files(config)], overwrite) as job:
         runs = config.read_runs(drift=True)
         folders = place_classes(job, runs, _classes(config, runs))
     for number, own in folders.items():

@@ -31,11 +31,16 @@ def check_distinct(runs: Sequence[Run]) -> None:
 
 
 def runs_to_export(runs: Iterable[Run]) -> list[Run]:
-    """The runs that have enough events, checked to be distinct and from the same models."""
+    """`with_enough_events`, for runs that have not been checked to be distinct."""
     runs = list(runs)
     if not runs:
         raise ValueError("No run is given")
     check_distinct(runs)
+    return with_enough_events(runs)
+
+
+def with_enough_events(runs: Sequence[Run]) -> list[Run]:
+    """The runs that have enough events, checked to be from the same models."""
     kept = [run for run in runs if len(run.events) >= MIN_EVENTS]
     faults = [
         f"Run {run.obs_id}: it has too few events ({len(run.events)}, and needs {MIN_EVENTS})"

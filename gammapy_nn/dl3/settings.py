@@ -130,7 +130,7 @@ class IRFSettings(StrictModel):
         return self
 
 
-class Site(StrictModel):
+class SiteSettings(StrictModel):
     """The observatory: geodetic longitude (east positive), latitude and altitude."""
 
     longitude: Longitude
@@ -169,7 +169,7 @@ class RunSettings(StrictModel):
         Count each row once, whatever a column ``weight`` says. Default is to refuse such a column.
     """
 
-    site: Site | None = None
+    site: SiteSettings | None = None
     dead_time: Annotated[Any, quantity("s", 0, 1)] | None = None
     live_fraction: Efficiency | None = None
     time_format: Literal["unix", "unix_tai", "gps", "mjd", "jd"] | None = None

@@ -1,4 +1,4 @@
-"""Boosted regression trees, and predictions for events that a model has not seen."""
+"""Boosted trees, and predictions for events that a model has not seen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,6 +73,40 @@ class Booster:
         """LightGBM's booster of ``rounds`` trees, or of fewer if ``held`` stops improving."""
         import lightgbm
 
+        settings, data = self._prepared(rows, settings)
+        checks = []
+        if held is not None:
+            checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
+            settings["early_stopping_round"] = 20
+        return lightgbm.train(settings, data, rounds, valid_sets=checks)
+
+    def best_rounds(
+        self, rows: Rows, n_folds: int, rounds: int, patience: int, **settings: Any
+    ) -> tuple[int, np.ndarray]:
+        """The number of trees, up to ``rounds``, that serves the first ``n_folds`` folds best.
+
+        Also their predictions out of fold, with NaN for the rows of the other folds.
+        """
+        import lightgbm
+
+        settings, data = self._prepared(rows, settings)
+        folds = [
+            (np.flatnonzero(rows.fold != k), np.flatnonzero(rows.fold == k)) for k in range(n_folds)
+        ]
+        stop = lightgbm.early_stopping(patience, verbose=False)
+        trial: Any = lightgbm.cv(
+            settings, data, rounds, folds=folds, callbacks=[stop], return_cvbooster=True
+        )
+        (losses,) = (curve for name, curve in trial.items() if name.endswith("-mean"))
+        best, predicted = int(np.argmin(losses)) + 1, np.full(len(rows), np.nan)
+        for booster, (_, held) in zip(trial["cvbooster"].boosters, folds, strict=True):
+            predicted[held] = booster.predict(rows.x[held], num_iteration=best, raw_score=True)
+        return best, predicted
+
+    def _prepared(self, rows: Rows, settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """LightGBM's parameters, which are ours changed by ``settings``, and its dataset."""
+        import lightgbm
+
         settings = {
             "objective": self.objective,
             "learning_rate": 0.1,
@@ -89,13 +123,8 @@ class Booster:
             "verbosity": -1,
             **settings,
         }
-        scale = rows.weight.mean()
-        data = lightgbm.Dataset(rows.x, rows.y, weight=rows.weight / scale, params=settings)
-        checks = []
-        if held is not None:
-            checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
-            settings["early_stopping_round"] = 20
-        return lightgbm.train(settings, data, rounds, valid_sets=checks)
+        weight = rows.weight / rows.weight.mean()
+        return settings, lightgbm.Dataset(rows.x, rows.y, weight=weight, params=settings)
 
     def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
         """Predictions out of fold for every row, and trees of the same size grown on all rows."""

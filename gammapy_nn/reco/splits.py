@@ -12,6 +12,8 @@ from astropy.time import Time
 from ..utils.seeds import RandomState, make_rng
 from .columns import find_column, require, unit_of, values
 
+#: The folds into which a model deals its own training events.
+N_FOLDS = 5
 #: What tells simulated events apart if they share their ids.
 EVENT_TRUTH = ("true_energy", "true_alt", "true_az", "true_core_x", "true_core_y")
 
@@ -132,7 +134,10 @@ def _shuffled_ranks(showers: np.ndarray, random_state: RandomState) -> tuple[np.
 
 
 def shower_folds(
-    events: Table, n_folds: int = 5, random_state: RandomState = 0, rows: np.ndarray | None = None
+    events: Table,
+    n_folds: int = N_FOLDS,
+    random_state: RandomState = 0,
+    rows: np.ndarray | None = None,
 ) -> np.ndarray:
     """The fold of each event, from 0 to ``n_folds - 1``. Folds hold equally many showers.
 

@@ -1,57 +1,27 @@
 """Training from a YAML file: the settings that every task shares, and cross-validation."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import astropy.units as u
 from astropy.table import Table, vstack
 from matplotlib.figure import Figure
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import Field
 
 from ..utils.config import ConfigPath, StrictModel, read_yaml, suggest, validate
 from ..utils.files import PathLike, check_outputs, expand
 from ..utils.job import Job
 from ..utils.seeds import RandomState
 from .columns import with_columns
-from .io import read_events, unique_files
+from .io import unique_files
 from .model import TASKS, Model
 from .report import report_files, write_report
+from .samples import input_files, samples_in
 from .splits import out_of_fold, shower_folds
-
-
-def _known_unit(text: str) -> str:
-    u.Unit(text)
-    return text
-
-
-class Sample(StrictModel):
-    """Event files and how to read them, as for `~gammapy_nn.reco.read_events`.
-
-    In YAML a path, or a list of paths, stands for ``files`` alone.
-    """
-
-    files: list[ConfigPath] = Field(min_length=1)
-    columns: dict[str, str] = {}
-    units: dict[str, Annotated[str, AfterValidator(_known_unit)]] = {}
-    key: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_paths(cls, data: Any) -> Any:
-        if isinstance(data, str | Path | list):
-            data = {"files": data}
-        if isinstance(data, dict) and isinstance(data.get("files"), str | Path):
-            data = {**data, "files": [data["files"]]}
-        return data
-
-    def read(self) -> Table:
-        """All events of the files."""
-        return read_events(self.files, self.columns, self.units, self.key)
 
 
 class TrainingConfig(StrictModel):
@@ -123,14 +93,6 @@ def cross_validate(
     return [with_columns(*pair) for pair in zip(tables, found, strict=True)]
 
 
-def _samples(value: Any) -> Iterator[Sample]:
-    if isinstance(value, Sample):
-        yield value
-    elif isinstance(value, BaseModel | list):
-        for item in dict(value).values() if isinstance(value, BaseModel) else value:
-            yield from _samples(item)
-
-
 def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult:
     """Train the model that a YAML file describes, and write it and its report.
 
@@ -149,8 +111,8 @@ def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult
         raise ValueError(f"{path} has the unknown task {name!r}: {suggest(name, TASKS)}")
     task = importlib.import_module(f".{name}.task", __package__)
     config = validate(task.Config, data, source=path)
-    files = [file for sample in _samples(config) for file in unique_files(sample.files)]
-    keyed = any(sample.key for sample in _samples(config))  # one file can hold several samples
+    files = input_files(config)
+    keyed = any(sample.key for sample in samples_in(config))  # one file can hold several samples
     if files and not keyed:
         unique_files(files)
     job = _check_outputs(config, [expand(path), *files], overwrite)

@@ -11,27 +11,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+import pydantic
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ..utils.device import resolve_device
-from ..utils.files import PathLike, atomic_path, check_writable, expand
+from ..utils.files import PathLike, expand
+from .checkpoints import copy_tensors, read_checkpoint, write_checkpoint
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = "gammapy_nn checkpoint"
-CHECKPOINT_VERSION = 1
 WARM_UP = 0.05  # share of all steps over which the learning rate rises
 
 Batch = dict[str, Tensor]
 Loss = Callable[[nn.Module, Batch], Tensor]
-_Checkpoint = tuple[dict[str, str], dict[str, dict[str, Tensor]]]  # metadata, and tensors by part
 
 
 class Batches(Protocol):
@@ -82,7 +80,7 @@ class TensorBatches:
         return f"{self.n_rows} rows in batches of {self.batch_size}, {sums}"
 
 
-@dataclass(frozen=True)
+@pydantic.dataclasses.dataclass(frozen=True, config=pydantic.ConfigDict(allow_inf_nan=False))
 class TrainingOptions:
     """How `train_network` runs.
 
@@ -112,25 +110,16 @@ class TrainingOptions:
         this share while the validation loss rose. Default None.
     """
 
-    max_epochs: int = 30
-    learning_rate: float = 3e-3
-    weight_decay: float = 1e-2
-    patience: int | None = 10
-    clip_norm: float | None = 5.0
-    random_state: int = 0
+    max_epochs: PositiveInt = 30
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 1e-2
+    patience: PositiveInt | None = 10
+    clip_norm: PositiveFloat | None = 5.0
+    random_state: NonNegativeInt = 0
     device: str = "cpu"
     checkpoint: PathLike | None = None
     progress: bool = False
-    overfit: float | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("max_epochs", "learning_rate", "patience", "clip_norm", "overfit"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be positive, not {value}")
-        for name in ("weight_decay", "random_state"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be zero or positive, not {getattr(self, name)}")
+    overfit: PositiveFloat | None = None
 
 
 @dataclass
@@ -226,7 +215,7 @@ def train_network(
         validation = None
     try:
         network.to(device)
-        run = _Run(network, make_optimizer(network, options), loss, options, device)
+        run = _Training(network, make_optimizer(network, options), loss, options, device)
         run.train(training, validation)
         network.load_state_dict(run.best)
     finally:
@@ -234,8 +223,13 @@ def train_network(
     return run.history
 
 
+def _rate_factor(done: float) -> float:
+    """The learning rate over its peak, when the share ``done`` of all steps has been taken."""
+    return min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
 @dataclass
-class _Run:
+class _Training:
     """The state of one training, all of which a checkpoint holds."""
 
     network: nn.Module
@@ -251,7 +245,6 @@ class _Run:
         job = self.describe(training, validation) if path else {}
         if path and path.exists():
             self.resume(path, job)
-        peaks = [group["lr"] for group in self.optimizer.param_groups]
         with tqdm(
             total=self.options.max_epochs * len(training),
             initial=len(self.history.training) * len(training),
@@ -261,11 +254,11 @@ class _Run:
             disable=not self.options.progress,
         ) as bar:
             while not self.finished():
-                self.history.training.append(self.train_epoch(training, peaks, bar))
+                self.history.training.append(self.train_epoch(training, bar))
                 if validation is not None:
                     self.history.validation.append(self.validate(validation))
                 if self.history.best_epoch == len(self.history.training) - 1:
-                    self.best = _copy(self.network.state_dict())
+                    self.best = copy_tensors(self.network.state_dict())
                 if path:
                     self.save(path, job)
                 losses = {name: x[-1] for name, x in asdict(self.history).items() if x}
@@ -280,24 +273,27 @@ class _Run:
         stalled = options.patience is not None and done - 1 - best >= options.patience
         return stalled or done >= options.max_epochs
 
-    def train_epoch(self, data: Batches, peaks: list[float], bar: tqdm) -> float:
+    def train_epoch(self, data: Batches, bar: tqdm) -> float:
         epoch, options = len(self.history.training), self.options
         rng = np.random.default_rng([options.random_state, epoch])
         weights = list(self.network.parameters())
         total, rows = torch.zeros((), device=self.device), 0
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            self.optimizer,
+            lambda step: _rate_factor(
+                (epoch + min((step + 0.5) / len(data), 1)) / options.max_epochs
+            ),
+        )
         self.network.train()
         with torch_seed(int(rng.integers(2**31)), self.device), torch.enable_grad():
-            for step, batch in enumerate(data.batches(rng)):
-                done = (epoch + min((step + 0.5) / len(data), 1)) / options.max_epochs
-                factor = min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
-                for group, peak in zip(self.optimizer.param_groups, peaks, strict=True):
-                    group["lr"] = peak * factor
+            for batch in data.batches(rng):
                 losses = self.losses(batch)
                 self.optimizer.zero_grad()
                 losses.mean().backward()
                 if options.clip_norm is not None:
                     nn.utils.clip_grad_norm_(weights, options.clip_norm, foreach=True)
                 self.optimizer.step()
+                schedule.step()
                 total, rows = total + losses.detach().sum(), rows + len(losses)
                 bar.update()
         return self.checked_mean(float(total), rows, "training")
@@ -341,68 +337,13 @@ class _Run:
     def save(self, path: Path, job: dict[str, str]) -> None:
         parts = {"network": self.network.state_dict(), "best": self.best}
         parts |= {f"optimizer{i}": x for i, x in self.optimizer.state_dict()["state"].items()}
-        tensors = {f"{part}/{name}": x for part in parts for name, x in _copy(parts[part]).items()}
-        metadata = {
-            "format": CHECKPOINT_FORMAT,
-            "version": str(CHECKPOINT_VERSION),
-            "job": json.dumps(job),
-            "history": json.dumps(asdict(self.history)),
-        }
-        if path.exists():  # it may have been replaced since the last epoch
-            _read_own_checkpoint(path, job)
-        with atomic_path(path, overwrite=True) as partial:
-            save_file(tensors, partial, metadata)
+        write_checkpoint(path, job, asdict(self.history), parts)
 
     def resume(self, path: Path, job: dict[str, str]) -> None:
-        metadata, parts = _read_own_checkpoint(path, job)
+        history, parts = read_checkpoint(path, job)
         self.network.load_state_dict(parts.pop("network"))
         self.best = parts.pop("best")
         state = {int(name.removeprefix("optimizer")): x for name, x in parts.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        self.history = History(**json.loads(metadata["history"]))
+        self.history = History(**history)
         log.info("Resuming from %s after epoch %d", path, len(self.history.training))
-
-
-def _copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name: x.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, x in tensors.items()
-    }
-
-
-def check_checkpoint(path: PathLike | None) -> None:
-    """Refuse a ``path`` that holds anything but a checkpoint. Call it before long work."""
-    if path is not None and check_writable(path, overwrite=True).exists():
-        _read_checkpoint(expand(path))
-
-
-def _read_own_checkpoint(path: Path, job: dict[str, str]) -> _Checkpoint:
-    metadata, parts = _read_checkpoint(path)
-    saved = json.loads(metadata["job"])
-    if changed := [name for name in job if saved.get(name) != job[name]]:
-        raise ValueError(
-            f"The checkpoint {path} is from another training, which differs in: "
-            f"{', '.join(changed)}. Delete it or name another file."
-        )
-    return metadata, parts
-
-
-def _read_checkpoint(path: Path) -> _Checkpoint:
-    foreign = f"{path} is not a gammapy_nn checkpoint. It is left as it is: name another file."
-    parts: dict[str, dict[str, Tensor]] = {}
-    try:
-        with safe_open(path, "pt") as stream:
-            metadata = stream.metadata() or {}
-            for key in stream.keys():  # noqa: SIM118
-                part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = stream.get_tensor(key).clone()
-    except (SafetensorError, OSError) as error:
-        raise ValueError(foreign) from error
-    if metadata.get("format") != CHECKPOINT_FORMAT:
-        raise ValueError(foreign)
-    if metadata.get("version") != str(CHECKPOINT_VERSION):
-        raise ValueError(
-            f"The checkpoint {path} has format version {metadata.get('version')}, and this "
-            f"gammapy_nn reads version {CHECKPOINT_VERSION}"
-        )
-    return metadata, parts

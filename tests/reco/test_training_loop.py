@@ -9,12 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from gammapy_nn.reco.training_loop import (
-    TensorBatches,
-    TrainingOptions,
-    torch_seed,
-    train_network,
-)
+from gammapy_nn.reco.training_loop import TensorBatches, TrainingOptions, torch_seed, train_network
 from tests.seeds import generator, seed
 
 OPTIONS = TrainingOptions(max_epochs=6, learning_rate=0.05, random_state=seed())
@@ -117,7 +112,7 @@ def test_bad_input_is_named():
         train_network(small_network(), lambda *args: squared(*args).mean(), line())
     with pytest.raises(ValueError, match="not available"):
         train_network(small_network(), squared, line(), options=TrainingOptions(device="cuda:99"))
-    with pytest.raises(ValueError, match="max_epochs must be positive"):
+    with pytest.raises(ValueError, match="(?s)max_epochs.*greater than 0"):
         TrainingOptions(max_epochs=0)
 
 

@@ -12,7 +12,8 @@ from ..features import ZENITH_COLUMNS, zenith_angle
 from ..leaks import refuse_labels
 from ..metrics.roc import ROC
 from ..names import is_pointing
-from .training_set import N_FOLDS, TrainingSet
+from ..splits import N_FOLDS
+from .training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 

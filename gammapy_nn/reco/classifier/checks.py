@@ -7,8 +7,7 @@ from astropy.table import Table
 
 from ..columns import event_weights, require, values
 from ..features import ZenithRange
-from ..splits import has_ids, shower_ids
-from .training_set import N_FOLDS
+from ..splits import N_FOLDS, has_ids, shower_ids
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """The methods behind `GammaHadronClassifier`: each turns a feature matrix into log-odds."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...utils.model_file import Arrays, nest, unnest
+from ..boosting import Booster, Rows
+from ..networks.settings import NetworkSettings
+from ..splits import N_FOLDS
 from ..trees import Trees
-from .settings import BlendSettings, CutSettings, NetworkSettings, TreeSettings
+from .settings import BlendSettings, StandardCutSettings, TreeSettings
 from .standard_cuts import cut_margin, optimize_cuts
-from .training_set import N_FOLDS, TrainingSet
+from .training_set import TrainingSet
 
 #: Boosting is validated on as many folds as it takes to reach this many events.
 VALIDATION_EVENTS = 10_000
@@ -47,44 +51,27 @@ class BoostedTrees(Learner):
     settings: TreeSettings
 
     def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
-        import lightgbm
-
-        settings = self.settings
-        parameters = {
-            "objective": "binary",
+        settings, booster = self.settings, Booster(self.seed, None, "binary")
+        rows = Rows(data.x, data.is_gamma, data.weight, data.fold)
+        parameters: dict[str, Any] = {
             "max_depth": settings.max_depth,
             "num_leaves": settings.n_leaves,
             "learning_rate": settings.learning_rate,
             "bagging_fraction": settings.sample_fraction,
             "bagging_freq": 1,
             "feature_fraction": settings.feature_fraction,
+            "feature_pre_filter": True,
             "max_bin": settings.n_cuts + 1,
             "min_data_in_leaf": int(np.clip(len(data) // 50, 2, 20)),
-            "lambda_l2": 1.0,
-            "seed": self.seed,
-            "deterministic": True,
-            "force_col_wise": True,
-            "verbose": -1,
+            "min_sum_hessian_in_leaf": 1e-3,
         }
-        events = lightgbm.Dataset(data.x, data.is_gamma, weight=data.weight, params=parameters)
         n_trees, held_out = settings.n_trees, np.full(len(data), np.nan)
         if settings.early_stopping:
-            n_folds = min(-(-VALIDATION_EVENTS * N_FOLDS // len(data)), N_FOLDS)
-            folds = [
-                (np.flatnonzero(data.fold != k), np.flatnonzero(data.fold == k))
-                for k in range(n_folds)
-            ]
-            stop = lightgbm.early_stopping(
-                max(int(1.5 / settings.learning_rate), 20), verbose=False
-            )
-            trial: Any = lightgbm.cv(
-                parameters, events, n_trees, folds=folds, callbacks=[stop], return_cvbooster=True
-            )
-            best = int(np.argmin(trial["valid binary_logloss-mean"])) + 1
-            for booster, (_, rows) in zip(trial["cvbooster"].boosters, folds, strict=True):
-                held_out[rows] = booster.predict(data.x[rows], num_iteration=best, raw_score=True)
+            n_folds = min(math.ceil(VALIDATION_EVENTS * N_FOLDS / len(data)), N_FOLDS)
+            patience = max(int(1.5 / settings.learning_rate), 20)
+            best, held_out = booster.best_rounds(rows, n_folds, n_trees, patience, **parameters)
             n_trees = min(round(best * N_FOLDS / (N_FOLDS - 1)), n_trees)
-        self.trees = Trees.from_lightgbm(lightgbm.train(parameters, events, n_trees))
+        self.trees = booster.fit(rows, rounds=n_trees, **parameters)
         return held_out
 
     def logit(self, x: np.ndarray, bin: np.ndarray) -> np.ndarray:
@@ -101,7 +88,7 @@ class Networks(Learner):
     """Dense or hybrid networks, trained on the cross-entropy."""
 
     def __init__(self, settings: NetworkSettings, labels: list[str], seed: int = 0) -> None:
-        from .ensemble import NetworkEnsemble
+        from ..networks.ensemble import NetworkEnsemble
 
         super().__init__(settings, labels, seed)
         sequence = _sequence(settings.sequence, labels) if hasattr(settings, "sequence") else []
@@ -186,7 +173,7 @@ class Blend(Learner):
 class StandardCuts(Learner):
     """A limit on each feature in each bin. An event that passes all has log-odds of 0 or more."""
 
-    settings: CutSettings
+    settings: StandardCutSettings
 
     def fit(self, data: TrainingSet, device: str = "cpu") -> np.ndarray:
         self.load_arrays(optimize_cuts(data, self.settings))

@@ -18,7 +18,7 @@ from ..features import Features, default_features
 from ..hillas.images import has_images
 from ..leaks import refuse_truth
 from ..model import Model
-from ..splits import shower_folds, shower_ids
+from ..splits import N_FOLDS, shower_folds, shower_ids
 from ..water.hawc import with_hawc_features
 from ..water.names import (
     CUT_FEATURES,
@@ -38,7 +38,7 @@ from .telescopes import (
     TelescopeFeatures,
     single_telescope_features,
 )
-from .training_set import N_FOLDS, TrainingSet, balanced_weights
+from .training_set import TrainingSet, balanced_weights
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from ..cuts import SEARCH_MARGIN
 from ..metrics.roc import area, cuts_keeping
 from ..metrics.scores import Scores
 from ..statistics import effective_counts
-from .settings import CutSettings
+from .settings import StandardCutSettings
 from .training_set import TrainingSet
 
 N_STEPS, N_LOOSE = 44, 16  # candidate cuts on each feature
 MAX_FEATURES = 40
 
 
-def optimize_cuts(data: TrainingSet, settings: CutSettings) -> dict[str, np.ndarray]:
+def optimize_cuts(data: TrainingSet, settings: StandardCutSettings) -> dict[str, np.ndarray]:
     """For each bin and feature a ``cut``, and a ``slope`` that is positive for a lower limit.
 
     A bin with too few events has NaN.
@@ -48,7 +48,7 @@ def cut_margin(x: np.ndarray, cut: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return np.arcsinh(np.minimum(((x - cut) * slope).min(axis=1), 1e3))
 
 
-def _candidates(sample: Scores, is_gamma: np.ndarray, settings: CutSettings) -> np.ndarray:
+def _candidates(sample: Scores, is_gamma: np.ndarray, settings: StandardCutSettings) -> np.ndarray:
     """Lower limits that cost gammas, and looser ones for bins where those leave too few hadrons."""
     shares = 1 - (1 - settings.gamma_efficiency) * np.linspace(0, 1, N_STEPS) ** 1.5
     tight = cuts_keeping(sample[is_gamma], shares)
@@ -58,7 +58,7 @@ def _candidates(sample: Scores, is_gamma: np.ndarray, settings: CutSettings) -> 
 
 
 def _search(
-    x: np.ndarray, is_gamma: np.ndarray, weight: np.ndarray, settings: CutSettings
+    x: np.ndarray, is_gamma: np.ndarray, weight: np.ndarray, settings: StandardCutSettings
 ) -> np.ndarray | None:
     """Lower limits with the best Q: exhaustive for up to three features, else pair by pair."""
     grids = [_candidates(Scores(c, weight, np.arange(len(c))), is_gamma, settings) for c in x.T]

@@ -14,7 +14,8 @@ from ..binning import Binning
 from ..cuts import Rule
 from ..plotting import plot_bins
 from ..report import with_plots
-from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
+from ..samples import SampleFiles
+from ..training import TrainingConfig, TrainingResult, cross_validate
 from ..water.names import fhit_binning
 from .audit import plot_features
 from .evaluation import ClassifierEvaluation
@@ -27,8 +28,8 @@ _Word = Annotated[str, AfterValidator(lambda text: text.strip().lower())]
 class Config(TrainingConfig):
     """The two samples, the classifier's arguments, and those of its evaluation."""
 
-    gammas: Sample
-    hadrons: Sample
+    gammas: SampleFiles
+    hadrons: SampleFiles
     features: list[str] | str | None = None
     method: _Word = "blend"
     settings: dict[str, Any] = {}

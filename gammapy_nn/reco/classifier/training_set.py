@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-N_FOLDS = 5
-
 
 @dataclass(frozen=True)
 class TrainingSet:

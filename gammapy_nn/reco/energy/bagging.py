@@ -72,7 +72,7 @@ def grow_forest(
         tree = DecisionTreeRegressor(random_state=own_seed, **settings)
         tree.fit(x, rows.y, copies * weight, check_input=False)
         unseen = checked[copies[checked] == 0]
-        return tree, unseen, tree.tree_.predict(rows.x[unseen]).ravel()
+        return tree, unseen, tree.predict(rows.x[unseen], check_input=False)
 
     with ThreadPoolExecutor(thread_count(n_jobs)) as pool:
         trees, unseen, estimates = zip(*pool.map(grow, member_seeds(seed, n_trees)), strict=True)
@@ -81,5 +81,5 @@ def grow_forest(
         for terms in (np.concatenate(estimates), None)
     )
     out_of_bag = np.where(count > 0, total / np.maximum(count, 1), np.nan)
-    gains = np.sum([tree.tree_.compute_feature_importances() for tree in trees], axis=0)
+    gains = np.sum([tree.feature_importances_ for tree in trees], axis=0)
     return Trees.from_sklearn(trees), out_of_bag, gains

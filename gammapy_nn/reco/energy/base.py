@@ -16,12 +16,12 @@ from ...utils.seeds import RandomState, member_seeds
 from ..columns import event_weights, find_column, require, result_table, values, with_columns
 from ..hillas.images import has_images
 from ..model import Model, unpack_model
-from ..splits import shower_folds, shower_ids
+from ..splits import N_FOLDS, shower_folds, shower_ids
 from ..stereo import DispReconstructor, Showers, Site
+from .settings import disagreement_limit
 
 log = logging.getLogger(__name__)
 
-N_FOLDS = 5
 #: MAGIC's cut on the distance between the two telescopes' directions: 0.05 square degrees.
 MAX_DISAGREEMENT = np.sqrt(0.05) * u.deg
 _MOST_CUT = 0.25  # the largest share of the training events that the default cut takes
@@ -214,21 +214,6 @@ class EnergyEstimator(Model):
                 raise ValueError(f"its direction step is a {type(stereo).__name__}")
             model.stereo = stereo
         return model
-
-
-def disagreement_limit(value: u.Quantity | str | None) -> u.Quantity | str | None:
-    """``max_disagreement`` as an angle in degrees, "auto" or None."""
-    if value is None or str(value) == "auto":
-        return value
-    try:
-        angle = u.Quantity(value).to(u.deg)
-    except (TypeError, ValueError):
-        angle = None
-    if angle is None or not angle.isscalar or not angle > 0:
-        raise ValueError(
-            f"max_disagreement must be 'auto', None or an angle such as '0.2 deg', not {value!r}"
-        )
-    return angle
 
 
 def relative_residual(log_true: np.ndarray, log_reco: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..report import with_plots
+from ..samples import SampleFiles
 from ..stereo import task as stereo
-from ..training import Sample
-from .base import EnergyEstimator, disagreement_limit
-from .forest import MAX_TREES, RFEnergyEstimator
+from .base import EnergyEstimator
+from .forest import RFEnergyEstimator
 from .lut import LUTEnergyEstimator
+from .settings import ForestSettings, disagreement_limit
 
-_FOREST_KEYS = {"n_trees", "max_features", "min_samples_leaf"}
+_FOREST_KEYS = set(ForestSettings.model_fields)
 
 
 def _increasing(edges: list[float]) -> list[float]:
@@ -36,22 +37,19 @@ _Method = Annotated[
 ]
 
 
-class Config(stereo.Config):
+class Config(stereo.Config, ForestSettings):
     """The keys for an energy estimator, and for its report."""
 
     method: _Method = "forest"
     features: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
-    n_trees: int = Field(100, ge=1, le=MAX_TREES)
-    max_features: int = Field(5, ge=1, le=MAX_TREES)
-    min_samples_leaf: int = Field(3, ge=1, le=MAX_TREES)
     true_impact: bool = False
     max_disagreement: Annotated[str | None, AfterValidator(_checked_limit)] = "auto"
     spectral_index: float | None = None
     thrown_index: float | None = None
     zenith_edges: _Edges = [0, 35, 50, 65, 90]
     offset_edges: _Edges | None = None
-    on_events: Sample | None = None
-    off_events: Sample | None = None
+    on_events: SampleFiles | None = None
+    off_events: SampleFiles | None = None
     alpha: float = Field(1.0, gt=0)
 
     @model_validator(mode="after")

@@ -1,6 +1,5 @@
 """Energy from a random forest, or from boosted trees."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -9,7 +8,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from ...utils.config import suggest
+from ...utils.config import suggest, validate
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState
 from ..boosting import Booster, Rows, fit_error, fit_folds
@@ -20,10 +19,10 @@ from ..stereo import Showers, Site
 from ..trees import Trees
 from .bagging import grow_forest
 from .base import EnergyEstimator, Targets, relative_residual
+from .settings import ForestSettings
 from .telescopes import FIRST_ESTIMATE, SCATTER, SHIFT, fit_image_energies, image_energies
 
 METHODS = ("forest", "boosted")
-MAX_TREES = 10_000
 _ERROR_ROWS = 10_000  # held-out events that are enough to learn the error from
 
 
@@ -81,9 +80,14 @@ class RFEnergyEstimator(EnergyEstimator):
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}: {suggest(str(method), METHODS)}")
         self.method = method
-        self.n_trees = _count("n_trees", n_trees)
-        self.max_features = _count("max_features", max_features)
-        self.min_samples_leaf = _count("min_samples_leaf", min_samples_leaf)
+        given = {
+            "n_trees": n_trees,
+            "max_features": max_features,
+            "min_samples_leaf": min_samples_leaf,
+        }
+        forest = validate(ForestSettings, given, source="RFEnergyEstimator")
+        self.n_trees, self.max_features = forest.n_trees, forest.max_features
+        self.min_samples_leaf = forest.min_samples_leaf
 
     def _fit(self, gammas: Table, showers: Showers | None, targets: Targets, seed: int) -> None:
         self._trees: dict[str, Trees] = {}
@@ -171,7 +175,7 @@ class RFEnergyEstimator(EnergyEstimator):
         return image_energies(self._trees, showers, self.n_jobs).combined
 
     def _settings(self) -> dict[str, Any]:
-        names = ("method", "n_trees", "max_features", "min_samples_leaf")
+        names = ("method", *ForestSettings.model_fields)
         return super()._settings() | {name: getattr(self, name) for name in names}
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
@@ -191,9 +195,3 @@ class RFEnergyEstimator(EnergyEstimator):
         )
         model._trees = {name: Trees.from_arrays(unnest(name, arrays)) for name in meta["trees"]}
         return model
-
-
-def _count(name: str, value: int) -> int:
-    if not hasattr(value, "__index__") or not 1 <= value <= MAX_TREES:
-        raise ValueError(f"{name} must be a whole number from 1 to {MAX_TREES}, not {value!r}")
-    return operator.index(value)

@@ -1,8 +1,10 @@
 """An optimiser that needs about half of Adam's steps on the image networks.
 
 It is Muon (Keller Jordan and others, 2024): each weight matrix steps along its momentum with all
-singular values set near 1. Vectors and thin matrices take Adam's step. torch has Muon from
-version 2.9, for matrices alone and in a number format that is slow on many processors.
+singular values set near 1. Vectors and thin matrices take Adam's step.
+
+`torch.optim.Muon` cannot stand in. It needs torch 2.9, refuses vectors and convolution kernels, and
+keeps another state than stored checkpoints hold.
 """
 
 from collections import defaultdict

@@ -16,19 +16,13 @@ from ...utils.config import validate
 from ...utils.device import resolve_device
 from ...utils.files import PathLike, expand
 from ...utils.model_file import Arrays, nest, unnest
+from ..checkpoints import check_checkpoint
 from ..columns import values
 from ..features import ZenithRange
 from ..hillas.scaled import ImageTables
 from ..io import Chunk
 from ..model import Model
-from ..training_loop import (
-    History,
-    TrainingOptions,
-    adamw,
-    check_checkpoint,
-    torch_seed,
-    train_network,
-)
+from ..training_loop import History, TrainingOptions, adamw, torch_seed, train_network
 from .cameras import Camera, distinct_kinds
 from .cleaning import clean, warn_of_flooded
 from .convolutional import CRNN, MAX_SHIFT, AlignedCNN, CameraCNN

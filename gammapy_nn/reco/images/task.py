@@ -8,10 +8,11 @@ import matplotlib.pyplot as plt
 from pydantic import Field, model_validator
 
 from ...utils.config import ConfigPath
+from ..checkpoints import check_checkpoint
 from ..energy.evaluation import EnergyEvaluation
 from ..report import with_plots
-from ..training import Sample, TrainingConfig, TrainingResult
-from ..training_loop import check_checkpoint
+from ..samples import SampleFiles
+from ..training import TrainingConfig, TrainingResult
 from .baselines import NETWORK, evaluate_images
 from .mismatch import compare_to_data
 from .reconstructor import ImageReconstructor
@@ -21,9 +22,9 @@ from .settings import ImageSettings
 class Config(TrainingConfig, ImageSettings):
     """The samples, and all of `ImageSettings`. ``data`` is compared with ``hadrons``."""
 
-    gammas: Sample
-    hadrons: Sample | None = None
-    data: Sample | None = None
+    gammas: SampleFiles
+    hadrons: SampleFiles | None = None
+    data: SampleFiles | None = None
     test_fraction: float = Field(0.1, gt=0, lt=1)
     device: str = "cpu"
     checkpoint: ConfigPath | None = None
@@ -65,12 +66,12 @@ class Config(TrainingConfig, ImageSettings):
 
 def train(config: Config) -> TrainingResult:
     """Train and, for the report, evaluate on showers that were left out."""
-    check_checkpoint(config.checkpoint)
     gammas, hadrons = config.gammas.files, config.hadrons.files if config.hadrons else None
     options: dict[str, Any] = {"device": config.device, "scratch": config.scratch}
     options["progress"] = sys.stderr.isatty()
     mismatch = None
     if config.data is not None and hadrons:  # first, so that a bad file costs no training
+        check_checkpoint(config.checkpoint)  # fit would say so only after this comparison
         shared = config.model_dump(include={"selection", "random_state"})
         mismatch = compare_to_data(hadrons, config.data.files, **options, **shared)
     model = ImageReconstructor(**config.model_dump(include=set(ImageSettings.model_fields)))

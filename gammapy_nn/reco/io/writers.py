@@ -14,7 +14,7 @@ from astropy.table import Column, Table
 from astropy.time import Time
 
 from ..columns import KINDS, values
-from .dl2_names import DL2_GROUPS, DL2_VERSION, TRAINING_TABLE, DL2Group
+from .dl2_names import DL2_GROUPS, DL2_VERSION, OUR_GROUP, TRAINING_TABLE, DL2Group
 from .files import EventFile
 from .multiplicity import STORED_FIELD, listed, with_image
 from .run_info import EXTENSIONS
@@ -161,7 +161,7 @@ def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: 
         for kind, group in zip(KINDS, DL2_GROUPS, strict=True):
             if group.path in new:  # on the table itself, where ctapipe-merge keeps it
                 h5.get_node(group.path).attrs[kind.keyword] = events.meta[kind.keyword]
-        ours = h5.get_node(TRAINING_TABLE)._v_parent._v_attrs
+        ours = h5.get_node(OUR_GROUP)._v_attrs
         ours["version"] = np.int64(DL2_VERSION)
         ours["models"] = json.dumps(json.loads(getattr(ours, "models", "[]")) + models)
         _mark_as_new_product(h5.root._v_attrs)

@@ -13,7 +13,8 @@ from ..hillas.geometry import Site, classic_geometry
 from ..metrics.direction import angular_resolution, containment_radius, theta
 from ..plotting import plot_binned
 from ..report import with_plots
-from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
+from ..samples import SampleFiles
+from ..training import TrainingConfig, TrainingResult, cross_validate
 from .disp import DispReconstructor
 
 
@@ -28,7 +29,7 @@ class SiteConfig(StrictModel):
 class Config(TrainingConfig):
     """The keys for a `DispReconstructor`."""
 
-    gammas: Sample
+    gammas: SampleFiles
     site: SiteConfig | None = None
     n_jobs: int | None = Field(None, ge=1)
 

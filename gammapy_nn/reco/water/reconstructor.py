@@ -10,14 +10,13 @@ from torch.nn.functional import smooth_l1_loss
 
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
-from ..classifier.ensemble import NetworkEnsemble
-from ..classifier.settings import NetworkSettings
-from ..classifier.training_set import N_FOLDS
 from ..columns import require, result_table, values
 from ..features import ZenithRange
 from ..model import Model
+from ..networks.ensemble import NetworkEnsemble
+from ..networks.settings import NetworkSettings
 from ..ranges import within_limits
-from ..splits import shower_folds
+from ..splits import N_FOLDS, shower_folds
 from .calibration import MIN_EVENTS, TRUTH, Calibration
 from .features import hit_features
 from .files import read_hits, read_pmts

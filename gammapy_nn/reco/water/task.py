@@ -12,8 +12,9 @@ from ..io import unique_files
 from ..metrics.direction import angular_resolution
 from ..plotting import panels, plot_bins
 from ..report import with_plots
+from ..samples import SampleFiles
 from ..statistics import ONE_SIGMA, weighted_quantile
-from ..training import Sample, TrainingConfig, TrainingResult, cross_validate
+from ..training import TrainingConfig, TrainingResult, cross_validate
 from .files import read_hits, read_pmts
 from .hits import HIT_COLUMNS
 from .names import fhit_binning
@@ -23,7 +24,7 @@ from .reconstructor import WaterReconstructor
 class Config(TrainingConfig):
     """Tank files of simulated gammas. The first one's PMTs stand for all."""
 
-    gammas: Sample
+    gammas: SampleFiles
 
     def report_patterns(self) -> list[str]:
         return with_plots("resolution")

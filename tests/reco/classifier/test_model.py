@@ -1,7 +1,6 @@
 import astropy.units as u
 import numpy as np
 import pytest
-import torch
 from astropy.table import Table, vstack
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,9 +9,7 @@ from scipy.stats import norm
 
 from gammapy_nn.reco import GammaHadronClassifier, split_events
 from gammapy_nn.reco.classifier import ROC
-from gammapy_nn.reco.classifier.networks import Dropout
 from gammapy_nn.reco.classifier.training_set import balanced_weights
-from gammapy_nn.reco.training_loop import torch_seed
 from tests.reco.classifier.toy import BEST_AUC, FEATURES, both, quick, toy
 from tests.seeds import generator, seed
 
@@ -289,12 +286,3 @@ def test_magic_data(events_data):
     model = GammaHadronClassifier(random_state=seed()).fit(g1, h1)
     assert model.inputs.names == names
     assert ROC(*scores(model, [g2, h2])).auc > 0.925  # 0.933 ± 0.002 over seeds
-
-
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    with torch_seed(seed()):
-        kept = Dropout(0.3)(torch.ones(3, 333, 101))
-    # Four times the binomial errors.
-    assert (kept == 0).float().mean() == pytest.approx(0.3, abs=0.006)
-    assert kept.mean() == pytest.approx(1, abs=0.01)
-    assert Dropout(0.3).eval()(kept) is kept

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ...utils.device import resolve_device
 from ...utils.model_file import Arrays
 from ...utils.threads import torch_threads
+from ..splits import N_FOLDS
 from ..training_loop import (
     Batch,
     History,
@@ -18,9 +19,8 @@ from ..training_loop import (
     torch_seed,
     train_network,
 )
-from .networks import DenseNetwork, HybridNetwork, Scaling
+from .layers import DenseNetwork, HybridNetwork, Scaling
 from .settings import HybridSettings, NetworkSettings
-from .training_set import N_FOLDS
 
 BLOCK = 2048  # rows of one pass, whose activations stay in the cache
 MAX_VALIDATION = 50_000

@@ -1,4 +1,4 @@
-"""The torch modules of the table classifiers. Each holds an ensemble that trains as one batch."""
+"""The torch modules that work on features. Each holds an ensemble that trains as one batch."""
 
 from collections.abc import Sequence
 
@@ -63,23 +63,12 @@ class StackedLinear(nn.Module):
         return torch.baddbmm(self.bias.view(len(self.weight), 1, -1), x, self.weight)
 
 
-class Dropout(nn.Dropout):
-    """Draws 16 bits for each value. torch's own draws take as long as these small layers do."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p):
-            return input
-        bits = input.new_empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: input.numel()].view(input.shape).to(input.dtype)
-        return input * draws.ge_(self.p * 2**16 - 2**15).div_(1 - self.p)
-
-
 def _dense_layers(n_in: int, settings: NetworkSettings) -> nn.Sequential:
     layers = nn.Sequential()
     for n_out in settings.hidden:
         layers.append(StackedLinear(settings.n_members, n_in, n_out))
         layers.append(nn.SiLU() if settings.smooth else nn.ReLU(inplace=True))
-        layers.append(Dropout(settings.dropout))
+        layers.append(nn.Dropout(settings.dropout))
         n_in = n_out
     return layers
 
@@ -112,7 +101,7 @@ class HybridNetwork(nn.Module):
             self.convolutions.append(nn.SiLU() if settings.smooth else nn.ReLU())
             self.convolutions.append(nn.MaxPool1d(2, ceil_mode=True))
             n_in, length = n_out, (length + 1) // 2
-        self.convolutions.append(Dropout(settings.dropout))
+        self.convolutions.append(nn.Dropout(settings.dropout))
         self.layers = _dense_layers(len(self.others), settings) if self.others else nn.Identity()
         n_dense = settings.hidden[-1] if self.others else 0
         self.output = StackedLinear(members, n_in * length + n_dense, 1)
