@@ -1,4 +1,7 @@
-"""Files of format version 1, which every later release must read. Never write them again."""
+"""Files of format version 1, as version 0.1.0 writes them. Every later release must read them.
+
+Never write them with a later one.
+"""
 
 from pathlib import Path
 

@@ -106,8 +106,5 @@ def image_energies(
 ) -> ImageEnergies:
     """The energies of each image."""
     images, matrices = showers.images, _matrices(showers)
-    per_size = {k: trees[k].predict(x, n_jobs) for k, x in matrices.items() if k in trees}
-    if "alone" in trees:
-        return _weighted(images, matrices["images"], per_size, trees, n_jobs)
-    size = images["size"][None]  # a stored model may have the first kind only, and no errors
-    return ImageEnergies(images, per_size["images"] + np.log10(size), np.sqrt(size))
+    per_size = {k: trees[k].predict(x, n_jobs) for k, x in matrices.items()}
+    return _weighted(images, matrices["images"], per_size, trees, n_jobs)

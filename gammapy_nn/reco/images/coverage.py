@@ -53,8 +53,8 @@ def record_coverage(cleaned: Cleaned, faults: Augmentation) -> Coverage:
 
 def within_coverage(coverage: Coverage, cleaned: Cleaned) -> np.ndarray:
     """Whether no image of an event has far more light, noise or dead pixels than in training."""
-    # A stored model may have no record of sizes or dead pixels.
-    most = {"size": np.inf, "dead": 1.0} | {name: high for name, (_, high) in coverage.items()}
+    # Models of version 0.1 have no record of sizes.
+    most = {"size": np.inf} | {name: high for name, (_, high) in coverage.items()}
     far = cleaned.moments["size"] > FAR["size"] * most["size"]
     for part in cleaned.parts:
         noisy = part.noise > FAR["noise"] * max(most["noise"], _LEAST_NOISE)

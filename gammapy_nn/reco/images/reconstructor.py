@@ -332,7 +332,7 @@ class ImageReconstructor(Model):
         model.outputs, model.history = tuple(meta["outputs"]), History(**meta["history"])
         model._zenith, model._build_options = ZenithRange.from_dict(meta["zenith"]), meta["build"]
         model._coverage = meta["coverage"]
-        model._error_factors = meta.get("error_factors", ERROR_FACTORS)
+        model._error_factors = meta["error_factors"]
         model.cameras = [
             Camera.from_state(own, unnest(f"camera{index}", arrays))
             for index, own in enumerate(meta["cameras"])
