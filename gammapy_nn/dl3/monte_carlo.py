@@ -134,7 +134,8 @@ class MonteCarlo:
             n_runs += len(part.thrown)
         events = vstack([QTable(part.events) for part in parts], metadata_conflicts="silent")
         sample = parts[0]._with(Table(events), vstack([part.thrown for part in parts]))
-        if len(parts) > 1:  # it also finds a copy whose numbers were rounded
+        # check_distinct_simulations finds a copy under other ids, and this one a rounded copy.
+        if len(parts) > 1:
             check_no_overlap(
                 sample.events, dict(zip(files, (p.events for p in parts), strict=True))
             )

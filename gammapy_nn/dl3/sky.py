@@ -153,6 +153,9 @@ def to_icrs(
     It is astropy's transformation without refraction, to 0.1 arcsec away from the Sun. That is a
     rotation plus the shift of aberration, so six directions determine it. ``seconds`` must be
     sorted.
+
+    Even with its ``ErfaAstromInterpolator``, astropy takes ten times as long: over a second for a
+    million events, which is several times the rest of the export.
     """
     ra, dec = np.empty((2, len(seconds)))
     if len(seconds) == 0:

@@ -1,4 +1,8 @@
-"""A smooth rate from a sparse histogram over energy and one coordinate."""
+"""A smooth rate from a sparse histogram over energy and one coordinate.
+
+It is a penalised Poisson fit. scikit-learn's has one ridge penalty and no measure of its degrees of
+freedom, and SciPy's smoothing splines assume Gaussian errors, which empty bins do not have.
+"""
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve

@@ -1,7 +1,11 @@
 """Tables with a row for each event, read a range of rows at a time.
 
-astropy's readers take whole files, so each range is handed to them as a table in memory.
-Units, masks and times then come out as they would for the whole.
+astropy's readers take whole files, so each range is handed to them as a table in memory. Units,
+masks and times then come out as they would for the whole.
+
+astropy has no reader of FITS rows in bounded memory. Its memory map holds every unsigned, boolean
+or time column whole, and all of a gzipped file. A slice of an HDU converts those columns anew each
+time, which took 25 times as long for 4 million rows.
 """
 
 import io
@@ -18,6 +22,8 @@ from ...utils.config import suggest
 from .dl2_names import check_version
 from .run_info import EXTENSIONS, RunInfo
 from .text import read_text_table
+
+_FITS_BLOCK = 2880  # bytes
 
 
 def choose_table(names: list[str], key: str | None) -> str:
@@ -90,10 +96,11 @@ class FitsSource:
         n_bytes, origin = (stop - start) * self.row_bytes, self._hdu.fileinfo()["datLoc"]
         heap = header.pop("THEAP", len(self) * self.row_bytes)  # of variable-length columns
         head = header.tostring().encode()
-        # astropy takes no other writable buffer without copying it.
-        buffer = mmap.mmap(-1, len(head) + n_bytes + header["PCOUNT"] + 1, access=mmap.ACCESS_COPY)
+        size = len(head) + n_bytes + header["PCOUNT"]
+        # astropy takes no other writable buffer without copying it, and reads whole blocks.
+        buffer = mmap.mmap(-1, size + _FITS_BLOCK, access=mmap.ACCESS_COPY)
         buffer.write(head)
-        data = memoryview(buffer)[len(head) : -1]
+        data = memoryview(buffer)[len(head) : size]
         self._stream.seek(origin + start * self.row_bytes)
         if self._stream.readinto(data[:n_bytes]) < n_bytes:
             raise ValueError("it ends in the middle of its table")

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import tables
 from astropy.table import Column, Table
+from astropy.time import Time
 from ctapipe.containers import CoordinateFrameType
 from ctapipe.instrument import SubarrayDescription
 from ctapipe.io import read_table
+from ctapipe.monitoring import PointingInterpolator
 
 from ..columns import values
 from ..frames import alt_az, direction
@@ -35,24 +37,33 @@ def _mjd(table: Table) -> np.ndarray:
 
 
 class _Track:
-    """Pointings over time, interpolated. A single one holds for all times."""
+    """Pointings over time, as ctapipe interpolates them. They hold a little beyond either end."""
 
     def __init__(self, table: Table) -> None:
-        time = _mjd(table)
-        order = np.argsort(time)
-        self.mjd = time[order]
-        self.alt = values(table, "altitude", u.deg)[order]
-        self.az = np.unwrap(values(table, "azimuth", u.deg)[order], period=360)
+        mjd = _mjd(table)
+        self.first, self.last = mjd.min(), mjd.max()
+        track = Table(
+            {name: values(table, name, u.rad) * u.rad for name in ("altitude", "azimuth")}
+        )
+        track["time"] = Time(mjd, format="mjd", scale="tai")
+        self.interpolator = PointingInterpolator()
+        self.interpolator.add_table(0, track)
 
     def __call__(self, trigger: Table) -> tuple[np.ndarray, np.ndarray]:
-        mjd = trigger["time"].tai.mjd
-        alt, az = np.interp(mjd, self.mjd, self.alt), np.interp(mjd, self.mjd, self.az) % 360
-        covered = (len(self.mjd) == 1) | (mjd > self.mjd[0] - _HOLD) & (mjd < self.mjd[-1] + _HOLD)
-        return np.where(covered, alt, np.nan), np.where(covered, az, np.nan)
+        mjd = _mjd(trigger)
+        time = Time(np.clip(mjd, self.first, self.last), format="mjd", scale="tai")
+        alt, az = (angle.to_value(u.deg) for angle in self.interpolator(0, time))
+        covered = (mjd > self.first - _HOLD) & (mjd < self.last + _HOLD)
+        return np.where(covered, alt, np.nan), np.where(covered, az % 360, np.nan)
 
 
-class _Steps(_Track):
-    """Pointings over time, of which each holds until the next."""
+class _Steps:
+    """Pointings over time, of which each holds until the next. A single one holds for all times."""
+
+    def __init__(self, table: Table) -> None:
+        order = np.argsort(_mjd(table))
+        self.mjd = _mjd(table)[order]
+        self.alt, self.az = (values(table, name, u.deg)[order] for name in ("altitude", "azimuth"))
 
     def __call__(self, trigger: Table) -> tuple[np.ndarray, np.ndarray]:
         rows = np.searchsorted(self.mjd[1:], _mjd(trigger) + _LAG, side="right")
@@ -102,7 +113,7 @@ class Pointing:
 
     def _find(self, tel_id: int) -> _Source | None:
         if (table := self._table(_MONITORED, tel_id)) is not None:
-            return _Track(table)
+            return _Track(table) if len(table) > 1 else _Steps(table)
         if (table := self._table(_FIXED, tel_id)) is not None:
             return _Fixed(table, "telescope_pointing_altitude", "telescope_pointing_azimuth")
         if (table := self._table(_CHANGES, tel_id)) is not None:
@@ -116,7 +127,7 @@ class Pointing:
     def _from_changes(self, table: Table, tel_id: int) -> _Source:
         """A simulated event's time is when it was computed, so merged runs overlap in time."""
         if all(np.ptp(values(table, name, u.deg)) == 0 for name in ("altitude", "azimuth")):
-            return _Track(table[:1])
+            return _Steps(table[:1])
         if (runs := self._run_of_each_row(table, tel_id)) is not None:
             table["obs_id"] = runs
             return _Fixed(table, "altitude", "azimuth")

@@ -1,4 +1,9 @@
-"""Tables of delimited text, as people and spreadsheets save them."""
+"""Tables of delimited text, as people and spreadsheets save them.
+
+pyarrow and the csv module split the cells, and astropy reads ECSV. Finding the separator and the
+header is left to neither pandas nor astropy: their guesses misread titles, rows of units or decimal
+commas without an error.
+"""
 
 import csv
 import gzip

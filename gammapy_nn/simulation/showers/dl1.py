@@ -1,4 +1,8 @@
-"""Simulated events as a ctapipe DL1 file."""
+"""Simulated events as a ctapipe DL1 file, written a batch at a time with ctapipe's table writers.
+
+`~ctapipe.io.DataWriter` takes one event at a time, and needs longer for it than the whole
+simulation.
+"""
 
 import re
 import warnings

@@ -191,3 +191,13 @@ def test_missing_times_in_fits_stay_times(tmp_path):
     assert events["time"].mask.tolist() == [False, False, True, False]
     assert float(events["time"][3].mjd) == pytest.approx(60000.003, abs=1e-9)
     np.testing.assert_array_equal(events["size"], [1, np.nan, 3, 4])
+
+
+def test_fits_columns_of_varying_length(tmp_path):
+    cells = np.array([np.arange(n) for n in range(1, 6)], dtype=object)
+    fits.BinTableHDU.from_columns([fits.Column("hits", "PJ()", array=cells)]).writeto(
+        tmp_path / "e.fits"
+    )
+    with EventFile(tmp_path / "e.fits") as file:
+        found = [cell.tolist() for chunk in file.chunks(2) for cell in chunk.events["hits"]]
+    assert found == [cell.tolist() for cell in cells]

@@ -85,6 +85,22 @@ def test_a_real_track_is_interpolated(old_file):
     assert_allclose(altitudes_of(path), 50 + np.arange(N_EVENTS))
 
 
+@pytest.mark.parametrize("rows", [[9, 3], [3]])
+def test_a_monitored_pointing_holds_for_two_seconds_beyond_its_ends(old_file, rows):
+    seconds = np.arange(N_EVENTS) * 1.5
+    path = old_file(seconds, [0], [80], simulated=False)
+    track = Table({"time": START + seconds[rows] * u.s, "altitude": np.add(50, rows) * u.deg})
+    track["azimuth"] = np.subtract(rows, 6) % 360 * u.deg  # through north
+    for tel_id in (1, 2):
+        write_table(track, path, f"/dl0/monitoring/telescope/pointing/tel_{tel_id:03d}")
+    expected = np.full(N_EVENTS, 3.0)
+    if len(rows) > 1:
+        expected = np.r_[np.nan, np.nan, 3, 3:10, 9, np.full(9, np.nan)]
+    assert_allclose(altitudes_of(path), 50 + expected)
+    azimuth = read_events(path)["pointing_az"]
+    assert_allclose(np.sin(np.radians(azimuth.data)), np.sin(np.radians(expected - 6)), atol=1e-7)
+
+
 def test_one_run_with_two_pointings(pair_file, tmp_path):
     path, node = shutil.copy(pair_file, tmp_path / "e.h5"), "/configuration/telescope/pointing"
     row = read_table(path, f"{node}/tel_001")
