@@ -132,6 +132,16 @@ def dl3_from_config(path: PathLike, overwrite: bool = False) -> str:
         The configuration. Paths in it start at its folder.
     overwrite : bool, optional
         Whether to replace existing files. Default is False.
+
+    References
+    ----------
+    *Data formats for gamma-ray astronomy* (GADF), version 0.3.
+
+    Examples
+    --------
+    ::
+
+        print(dl3_from_config("dl3.yaml"))
     """
     data = read_yaml(path)
     data["mode"] = str(data.get("mode", "pointing")).strip().lower()

@@ -46,6 +46,13 @@ class Cuts:
     ----------
     models : dict
         The models behind the events that `optimize` chose the cuts on.
+
+    Examples
+    --------
+    >>> import astropy.units as u
+    >>> from gammapy_nn.dl3 import Cuts
+    >>> Cuts([0.1, 1, 10] * u.TeV, gh_cut=[0.6, 0.8], theta_cut=0.1 * u.deg)
+    Cuts(2 bins from 0.1 TeV to 10 TeV)
     """
 
     def __init__(

@@ -74,6 +74,13 @@ def drift_observations(runs: Iterable[Run], classes: Classes = None) -> dict[int
     -------
     observations : dict
         By class number, for the classes that have events.
+
+    Examples
+    --------
+    ::
+
+        runs = read_runs("transit*.dl2.fits", drift=True)
+        by_class = drift_observations(runs, ScoreCuts(0.5, fhit_binning(core_distance=None)))
     """
     selected = _by_class(runs_to_export(runs), classes)[1]
     return {k: Observations([run.to_observation() for run in own]) for k, own in selected.items()}
@@ -82,7 +89,32 @@ def drift_observations(runs: Iterable[Run], classes: Classes = None) -> dict[int
 def write_drift_stores(
     folder: PathLike, runs: Iterable[Run], classes: Classes = None, overwrite: bool = False
 ) -> dict[int, DataStore]:
-    """Write `drift_observations`: a data store ``class_NN`` for each, and ``classes.ecsv``."""
+    """Write `drift_observations`: a data store ``class_NN`` for each, and ``classes.ecsv``.
+
+    Parameters
+    ----------
+    folder : str or `~pathlib.Path`
+        It is made if it does not exist.
+    runs, classes
+        As for `drift_observations`.
+    overwrite : bool, optional
+        Whether to replace existing files. Default is False.
+
+    Returns
+    -------
+    stores : dict of `~gammapy.data.DataStore`
+        By class number.
+
+    References
+    ----------
+    *Data formats for gamma-ray astronomy* (GADF), version 0.3.
+
+    Examples
+    --------
+    ::
+
+        stores = write_drift_stores("classes", read_runs("transit*.dl2.fits", drift=True))
+    """
     folder, runs = expand(folder), runs_to_export(runs)
     inputs = [file for run in runs for file in run.files]
     with Job(folder, [folder / CLASS_TABLE], inputs, overwrite) as job:
@@ -123,6 +155,19 @@ def drift_dataset(
         The sources, to keep out of the background. A map is True where there is none.
     name : str, optional
         The name of the dataset.
+
+    Returns
+    -------
+    dataset : `~gammapy.datasets.MapDataset`
+
+    Examples
+    --------
+    ::
+
+        by_class = drift_observations(read_runs("transit*.dl2.fits", drift=True))
+        axis = MapAxis.from_energy_bounds("1 TeV", "100 TeV", nbin=1)
+        geom = WcsGeom.create(skydir=(83.6, 22.0), width=6, binsz=0.2, axes=[axis])
+        dataset = drift_dataset(by_class[9], geom)
     """
     if geom.axes.names != ["energy"]:
         raise ValueError(f"The map needs the one axis 'energy', not {geom.axes.names}")

@@ -51,6 +51,18 @@ class IRFs:
         them. A run must have gone through the same.
     path : `~pathlib.Path` or None
         The file that `read` took them from.
+
+    References
+    ----------
+    *Data formats for gamma-ray astronomy* (GADF), version 0.3.
+
+    Examples
+    --------
+    ::
+
+        irfs = IRFs.read("irfs.fits")
+        print(irfs.safe_energy_range)
+        irfs.to_gammapy()["aeff"].peek()
     """
 
     def __init__(
@@ -112,7 +124,14 @@ class IRFs:
         return {kind: to_gammapy(kind, hdu) for kind, hdu in self.to_hdus(live_fraction).items()}
 
     def write(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write a FITS file that `gammapy.irf.load_irf_dict_from_file` reads too."""
+        """Write a FITS file that `gammapy.irf.load_irf_dict_from_file` reads too.
+
+        Parameters
+        ----------
+        path : str or `~pathlib.Path`
+        overwrite : bool, optional
+            Whether to replace an existing file. Default is False.
+        """
         hdus = [*self.to_hdus().values(), self.cuts.to_hdu()]
         meta = {"zenith": self.zenith.to_dict(), "models": self.models}
         write_fits(path, KIND, VERSION, meta, hdus, overwrite)

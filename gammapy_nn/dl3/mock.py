@@ -62,6 +62,16 @@ def mock_runs(
     -------
     events : `~astropy.table.Table`
         For `split_runs`. ``is_source`` marks the gamma rays.
+
+    Examples
+    --------
+    ::
+
+        spectrum = PowerLawSpectralModel(index=2.6, amplitude="3e-11 cm-2 s-1 TeV-1")
+        target = SkyCoord(166.1, -3.3, unit="deg")
+        site, starts = EarthLocation.from_geodetic(16.5, -23.3, 1835), Time(["2021-03-10T22:40"])
+        source = MonteCarlo.read("point_source.dl2.h5")
+        events = mock_runs(source, spectrum, target, site, starts, 20 * u.min)
     """
     wobble, rng = source.source_offset(), make_rng(random_state)
     if wobble is None:

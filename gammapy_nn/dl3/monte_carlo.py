@@ -71,6 +71,12 @@ class MonteCarlo:
         The models that made the predictions, as `~gammapy_nn.reco.io.model_record` gives them.
     files : list of `~pathlib.Path`
         Those that `read` took the events from.
+
+    Examples
+    --------
+    ::
+
+        for_cuts, for_irfs = MonteCarlo.read("gammas*.dl2.h5").split((0.3, 0.7))
     """
 
     def __init__(
@@ -109,8 +115,16 @@ class MonteCarlo:
     ) -> Self:
         """Read DL2 files, which may differ in spectrum, cone and zenith angle.
 
-        ``columns``, ``units`` and ``key`` are as for `~gammapy_nn.reco.EventFile`. ``thrown``
-        describes each file, in place of the tables that ctapipe and ``apply`` write.
+        Parameters
+        ----------
+        paths : path or list of paths
+            The files. Wildcards are expanded.
+        columns, units, key : optional
+            As for `~gammapy_nn.reco.EventFile`.
+        thrown : `pyirf.simulations.SimulatedEventsInfo` or dict, optional
+            It describes each file, in place of the tables that ctapipe and ``apply`` write.
+        spectrum, ignore_weight : optional
+            As for `MonteCarlo`.
         """
         parts, files = [], unique_files(paths)
         for path in files:
@@ -152,7 +166,15 @@ class MonteCarlo:
         return other
 
     def split(self, fractions: Sequence[float], random_state: RandomState = 0) -> list[Self]:
-        """Parts that share no shower, each with its share of the thrown showers."""
+        """Parts that share no shower, each with its share of the thrown showers.
+
+        Parameters
+        ----------
+        fractions : list of float
+            The shares, which sum to 1.
+        random_state : int, optional
+            Seed. Default is 0.
+        """
         parts = []
         for share, events in zip(
             fractions, split_events(self.events, fractions, random_state), strict=True

@@ -65,6 +65,18 @@ def make_irfs(
     -------
     irfs : list of `IRFs`
         By rising zenith angle. A bin with too few showers is left out, with a warning.
+
+    References
+    ----------
+    *Data formats for gamma-ray astronomy* (GADF), version 0.3.
+
+    Examples
+    --------
+    ::
+
+        gammas = MonteCarlo.read("gammas.dl2.h5")
+        (irfs,) = make_irfs(gammas, Cuts.optimize(gammas), MonteCarlo.read("protons.dl2.h5"))
+        irfs.write("zenith_20.fits")
     """
     options = validate(IRFSettings, settings)
     gammas.check_primary("gammas", gamma=True)

@@ -49,7 +49,28 @@ class _Part(NamedTuple):
 
 
 def split_runs(events: Table, gti: Any = None, drift: bool = False, **settings: Any) -> list[Run]:
-    """A `Run` for each ``obs_id`` of a table. The other parameters are those of `Run`."""
+    """A `Run` for each ``obs_id`` of a table.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        The DL2 events of all runs.
+    gti : `~gammapy.data.GTI` or table, optional
+        The good time of all runs together.
+    drift, **settings : optional
+        As for `Run`.
+
+    Returns
+    -------
+    runs : list of `Run`
+        By rising id.
+
+    Examples
+    --------
+    ::
+
+        runs = split_runs(read_events("run*.dl2.fits"), live_fraction=0.93)
+    """
     return _runs([(None, events, RunInfo(gti=getattr(gti, "table", gti)))], drift, settings)
 
 
@@ -73,6 +94,16 @@ def read_runs(
         As for `~gammapy_nn.reco.EventFile`.
     drift, **settings : optional
         As for `Run`. Drift-mode files with no run number together are run 1.
+
+    Returns
+    -------
+    runs : list of `Run`
+
+    Examples
+    --------
+    ::
+
+        runs = read_runs("run*.dl2.fits", live_fraction=0.93)
     """
     files = [
         (path, *read_columns(path, _COLUMNS, columns, units, key, with_hawc_features))

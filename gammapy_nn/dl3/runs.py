@@ -69,6 +69,13 @@ class Run:
         It allows for the dead time, and for scattered rows with no time or no pointing.
     files : list of `~pathlib.Path`
         Those that `read_runs` took the events from.
+
+    Examples
+    --------
+    ::
+
+        run = Run(read_events("run1.dl2.fits"), live_fraction=0.93)
+        observation = run.to_observation(IRFs.read("irfs.fits"))
     """
 
     def __init__(
@@ -258,14 +265,26 @@ class Run:
             raise ValueError(f"Run {self.obs_id}: {error}") from error
 
     def to_event_list(self, cuts: Cuts | None = None) -> EventList:
-        """The valid events that pass ``cuts``. gammapy applies the theta cut later."""
+        """The valid events that pass ``cuts``. gammapy applies the theta cut later.
+
+        Parameters
+        ----------
+        cuts : `Cuts`, optional
+            Default keeps every valid event.
+        """
         if cuts is not None and cuts.models:
             check_same_models({self.label: self.events, "the sample of the cuts": cuts.models})
         passed = is_reconstructed(self.events) if cuts is None else cuts.passes(self.events)
         return self.select(passed).to_event_list()
 
     def to_observation(self, irfs: IRFs | Sequence[IRFs]) -> Observation:
-        """The run with the response functions of its zenith angle, after their cuts."""
+        """The run with the response functions of its zenith angle, after their cuts.
+
+        Parameters
+        ----------
+        irfs : `IRFs` or list of them
+            As `make_irfs` gives them.
+        """
         return self.with_irfs(irfs).to_observation()
 
 

@@ -60,6 +60,13 @@ class CutSettings(StrictModel):
         hadrons. Default 10.
     livetime, alpha : time and float
         For "sensitivity": the time and the ratio of ON to OFF exposure. Default 50 h and 0.2.
+
+    Examples
+    --------
+    ::
+
+        gammas = MonteCarlo.read("gammas.dl2.h5")
+        cuts = Cuts.optimize(gammas, gh_efficiency=0.7, theta_max="0.2 deg")
     """
 
     method: Literal["efficiency", "sensitivity"] = "efficiency"
@@ -111,6 +118,13 @@ class IRFSettings(StrictModel):
         Bins with fewer independent showers lie outside the safe range. Default 10.
     hadron_scale : float
         Multiplies the background rate. Default 1.
+
+    Examples
+    --------
+    ::
+
+        gammas = MonteCarlo.read("gammas.dl2.h5")
+        irfs = make_irfs(gammas, Cuts.optimize(gammas), offset_edges=["0 deg", "1.5 deg"])
     """
 
     point_like: bool = False
@@ -167,6 +181,13 @@ class RunSettings(StrictModel):
         For the keywords TELESCOP and OBJECT.
     ignore_weight : bool
         Count each row once, whatever a column ``weight`` says. Default is to refuse such a column.
+
+    Examples
+    --------
+    ::
+
+        site = {"longitude": "16.5 deg", "latitude": "-23.27 deg", "altitude": "1835 m"}
+        runs = read_runs("run*.dl2.fits", site=site, dead_time="0.45 ms")
     """
 
     site: SiteSettings | None = None

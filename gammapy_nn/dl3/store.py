@@ -46,6 +46,21 @@ def write_data_store(
     overwrite : bool, optional
         Whether to replace the index tables and the files of these runs. Default is False. The files
         that the runs and the IRFs were read from are never replaced.
+
+    Returns
+    -------
+    store : `~gammapy.data.DataStore`
+
+    References
+    ----------
+    *Data formats for gamma-ray astronomy* (GADF), version 0.3.
+
+    Examples
+    --------
+    ::
+
+        store = write_data_store("dl3", read_runs("run*.dl2.fits"), IRFs.read("irfs.fits"))
+        observations = store.get_observations(required_irf="all-optional")
     """
     folder, runs, listed = expand(folder), runs_to_export(runs), as_list(irfs)
     inputs = [*(file for run in runs for file in run.files), *(i.path for i in listed if i.path)]

@@ -71,6 +71,14 @@ def apply_models(models: Models, events: Table) -> Table:
     events : `~astropy.table.Table`
         Also has ``in_training``: whether the event's shower trained one of the models. Its
         ``meta`` names the models, for `~gammapy_nn.reco.io.check_same_models`.
+
+    Examples
+    --------
+    ::
+
+        models = ["energy.safetensors", "classifier.safetensors"]
+        dl2 = apply_models(models, read_events("gammas.dl1.h5"))
+        unseen = dl2[dl2["energy_is_valid"] & ~dl2["in_training"]]
     """
     return _run(_loaded(models), events, lambda model, table: model.reconstruct(table))[0]
 
@@ -113,6 +121,13 @@ def apply_to_file(
     -------
     counts : dict
         The number of ``events``, and of those for which each flag and ``in_training`` is True.
+
+    Examples
+    --------
+    ::
+
+        counts = apply_to_file("energy.safetensors", "gammas.dl1.h5", "gammas.fits")
+        print(counts["energy_is_valid"], "of", counts["events"], "events have an energy")
     """
     write = _WRITERS.get(Path(output).suffix.lower())
     if write is None:

@@ -31,6 +31,18 @@ class ScoreCuts:
         One for all bins, or one for each. NaN lets no event of its bin pass.
     binning : `Binning` or dict, optional
         Default is one bin.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> from gammapy_nn.reco.classifier import ScoreCuts
+    >>> cuts = ScoreCuts([0.9, 0.5], {"f_hit": [0.1, 0.3, 1]})
+    >>> cuts.passes(Table({"f_hit": [0.2, 0.6], "gh_score": [0.7, 0.7]})).tolist()
+    [False, True]
     """
 
     def __init__(self, cuts: ArrayLike, binning: Binning | Mapping[str, Any] | None = None) -> None:

@@ -30,6 +30,14 @@ class Model(ABC):
         The sorted `shower_ids` of the training events. None before training.
     versions : dict
         The versions of the libraries that trained it.
+
+    Examples
+    --------
+    ::
+
+        model = Model.read("energy.safetensors")
+        events = read_events("gammas.dl1.h5")
+        predictions = model.predict(events[~model.trained_on(events)])
     """
 
     #: The most events that ``apply`` hands over at once.
@@ -123,7 +131,23 @@ def unpack_model(meta: dict[str, Any], arrays: Arrays) -> Model:
 
 
 def read_model(path: PathLike) -> Model:
-    """Read a model file of any kind."""
+    """Read a model file of any kind.
+
+    Parameters
+    ----------
+    path : str or `~pathlib.Path`
+        A file that `Model.write` or ``gammapy-nn train`` wrote.
+
+    Returns
+    -------
+    model : `Model`
+
+    Examples
+    --------
+    ::
+
+        energies = read_model("energy.safetensors").predict(read_events("gammas.dl1.h5"))
+    """
     meta, arrays = read_model_file(path)
     try:
         return unpack_model(meta, arrays)

@@ -90,6 +90,18 @@ def plot_bins(
         The method's name in the legend.
     **kwargs
         For `~matplotlib.axes.Axes.errorbar`.
+
+    Returns
+    -------
+    ax : `~matplotlib.axes.Axes`
+
+    Examples
+    --------
+    ::
+
+        gammas, protons = read_events("gammas.dl2.h5"), read_events("protons.dl2.h5")
+        evaluation = ClassifierEvaluation(gammas, protons, {"reco_energy": [0.1, 1, 10] * u.TeV})
+        plot_bins(evaluation.table, "hadron_efficiency")
     """
     require(table, [column])
     ax, table = get_axes(ax), table.copy()

@@ -115,6 +115,24 @@ def shower_ids(events: Table) -> np.ndarray:
     5. Each event is a shower, as in real data.
 
     A table in which an event has several rows is refused.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        A row for each event.
+
+    Returns
+    -------
+    showers : array of uint64
+        A shower has the same number in every table.
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> from gammapy_nn.reco import shower_ids
+    >>> events = Table({"event_id": [100, 101, 200], "true_energy": [0.3, 0.3, 2.0]})
+    >>> len(set(shower_ids(events)))
+    2
     """
     check_one_row_each(events)
     if not has_ids(events):
@@ -141,7 +159,28 @@ def shower_folds(
 ) -> np.ndarray:
     """The fold of each event, from 0 to ``n_folds - 1``. Folds hold equally many showers.
 
-    With the mask ``rows``, only those events are dealt out and returned.
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        Their showers are those of `shower_ids`.
+    n_folds : int, optional
+        Default is 5.
+    random_state : int, optional
+        Seed. Default is 0.
+    rows : array of bool, optional
+        Only these events are dealt out and returned. Default is all.
+
+    Returns
+    -------
+    fold : array of int
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> from gammapy_nn.reco import shower_folds
+    >>> fold = shower_folds(Table({"shower_id": [7, 7, 8, 9]}), n_folds=3)
+    >>> print(fold[0] == fold[1], len(set(fold)))
+    True 3
     """
     if n_folds < 2:
         raise ValueError(f"n_folds must be at least 2, not {n_folds}")
@@ -181,7 +220,30 @@ def out_of_fold(
 def split_events(
     events: Table, fractions: Sequence[float] = (0.5, 0.5), random_state: RandomState = 0
 ) -> list[Table]:
-    """Tables that share no shower, with the given ``fractions`` of the showers."""
+    """Tables that share no shower, with the given ``fractions`` of the showers.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        Their showers are those of `shower_ids`.
+    fractions : list of float, optional
+        They sum to 1. Default is two halves.
+    random_state : int, optional
+        Seed. Default is 0.
+
+    Returns
+    -------
+    parts : list of `~astropy.table.Table`
+        Each keeps the order of its events.
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> from gammapy_nn.reco import split_events
+    >>> train, test = split_events(Table({"shower_id": [1, 2, 3, 4] * 10}), (0.75, 0.25))
+    >>> len(train), len(test)
+    (30, 10)
+    """
     if min(fractions) <= 0 or not np.isclose(sum(fractions), 1):
         raise ValueError(f"The fractions must be positive and sum to 1: {list(fractions)}")
     ranks, n_showers = _shuffled_ranks(shower_ids(events), random_state)

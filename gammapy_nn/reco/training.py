@@ -78,6 +78,14 @@ def cross_validate(
     -------
     tables : list of `~astropy.table.Table`
         Each table in its own order, with the predicted columns and ``fold``.
+
+    Examples
+    --------
+    ::
+
+        gammas = read_events("gammas.dl1.h5")
+        (held_out,) = cross_validate(RFEnergyEstimator().fit, [gammas], n_folds=3)
+        print(EnergyEvaluation(held_out).summary()["resolution"])
     """
     folds = [shower_folds(table, n_folds, random_state) for table in tables]
     samples = list(zip(tables, folds, strict=True))
@@ -102,6 +110,17 @@ def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult
         The configuration. Paths in it start at its folder.
     overwrite : bool, optional
         Whether to replace an existing model and report. Default is False.
+
+    Returns
+    -------
+    result : object
+        The ``model``, and the ``tables``, ``figures`` and ``summary`` of its report.
+
+    Examples
+    --------
+    ::
+
+        print(train_from_config("train.yaml").summary)
     """
     data = read_yaml(path)
     if "task" not in data:

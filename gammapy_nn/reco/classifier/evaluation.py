@@ -96,6 +96,18 @@ class ClassifierEvaluation:
         each: ``auc``, ``gamma_efficiency``, ``hadron_efficiency``, ``q_factor``.
         ``is_limited`` marks bins where the search ran out of hadrons: a larger sample may allow
         a tighter cut and a higher Q.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        gammas, protons = read_events("gammas.dl2.h5"), read_events("protons.dl2.h5")
+        evaluation = ClassifierEvaluation(gammas, protons, {"reco_energy": [0.1, 1, 10] * u.TeV})
+        print(evaluation.table["q_factor", "q_factor_err"])
     """
 
     def __init__(

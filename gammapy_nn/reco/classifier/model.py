@@ -83,6 +83,19 @@ class GammaHadronClassifier(Model):
         The binning that training used.
     feature_report : `~astropy.table.Table`
         For each feature: ``auc`` alone, ``is_constant``, ``gives_label`` and ``is_used``.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        gammas = split_events(read_events("gammas.dl1.h5"))
+        protons = split_events(read_events("protons.dl1.h5"))
+        classifier = GammaHadronClassifier().fit(gammas[0], protons[0])
+        print(classifier.evaluate(gammas[1], protons[1]).roc())
     """
 
     def __init__(
@@ -181,6 +194,11 @@ class GammaHadronClassifier(Model):
     def predict(self, events: Table) -> Table:
         """Score each event.
 
+        Parameters
+        ----------
+        events : `~astropy.table.Table`
+            Events with the columns that training used.
+
         Returns
         -------
         table : `~astropy.table.Table`
@@ -213,8 +231,16 @@ class GammaHadronClassifier(Model):
     ) -> ClassifierEvaluation:
         """Score events that took no part in training, and evaluate the result.
 
-        ``binning`` defaults to that of training, and ``kwargs`` go to `ClassifierEvaluation`.
         Standard cuts are evaluated at their own working point.
+
+        Parameters
+        ----------
+        gammas, hadrons : `~astropy.table.Table`
+            A shower that trained the model is an error.
+        binning : `Binning` or dict, optional
+            Default is that of training.
+        **kwargs
+            For `ClassifierEvaluation`.
         """
         scored = []
         for name, events in zip(_CLASSES, (gammas, hadrons), strict=True):

@@ -89,10 +89,26 @@ class TelescopeFeatures:
 
     Look-up tables in image size, impact distance and zenith angle, one set for each mirror area,
     give `HILLAS_FEATURES`. Beside them stand ``log_energy`` (of TeV), ``n_images``, ``total_size``,
-    ``mean_impact``, ``cos_zenith`` and ``axis_miss``. With ``extended``, networks also score each
-    image: ``image_score_mean``, ``_sum``, ``_min`` and ``_max``. The names in ``omit`` are left
-    out, because the events bring such columns of their own. Without ``use_zenith``, the networks
-    do not see the zenith angle.
+    ``mean_impact``, ``cos_zenith`` and ``axis_miss``. `GammaHadronClassifier` trains its own.
+
+    Parameters
+    ----------
+    extended : bool, optional
+        Let networks score each image too, for ``image_score_mean``, ``_sum``, ``_min`` and
+        ``_max``. Default is True.
+    seed : int, optional
+        That of the networks. Default is 0.
+    omit : list of str, optional
+        Features to leave out, because the events bring such columns of their own.
+    use_zenith : bool, optional
+        Whether the networks see the zenith angle. Default is True.
+
+    Examples
+    --------
+    ::
+
+        step = read_model("classifier.safetensors").telescopes
+        print(step.transform(read_events("gammas.dl1.h5"))["mrsw", "mrsl"])
     """
 
     def __init__(

@@ -156,6 +156,11 @@ class EnergyEstimator(Model):
     def predict(self, events: Table) -> Table:
         """Estimate the energy of each event.
 
+        Parameters
+        ----------
+        events : `~astropy.table.Table`
+            Events with the columns that training used.
+
         Returns
         -------
         table : `~astropy.table.Table`

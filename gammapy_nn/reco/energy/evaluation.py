@@ -40,6 +40,18 @@ class EnergyEvaluation:
         takes the place of the column ``weight``, which is the default.
     thrown_index : float, optional
         The photon index of the simulation. Default is what its file says.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        evaluation = EnergyEvaluation(read_events("gammas.dl2.h5"), spectrum=2.6)
+        table = evaluation.select(zenith=[5, 35] * u.deg).resolution()
+        evaluation.peek()
     """
 
     def __init__(
@@ -67,7 +79,10 @@ class EnergyEvaluation:
     def select(self, zenith: u.Quantity | None = None, offset: u.Quantity | None = None) -> Self:
         """The evaluation of the events in a range of zenith angle and of offset, in the same bins.
 
-        Each range is two angles, such as ``[5, 35] * u.deg``.
+        Parameters
+        ----------
+        zenith, offset : `~astropy.units.Quantity`, optional
+            Two angles each, such as ``[5, 35] * u.deg``. A range includes its ends.
         """
         part = copy(self)
         part._keep = self._keep & in_ranges(self.events, zenith, offset)

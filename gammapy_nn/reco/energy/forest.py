@@ -62,6 +62,19 @@ class RFEnergyEstimator(EnergyEstimator):
         Each ``feature`` and its ``importance``: its share of the drop in the squared error.
     energy_range : `~astropy.units.Quantity`
         The least and greatest training energy. Estimates near them are biased inwards.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        train, test = split_events(read_events("gammas.dl1.h5"))
+        estimator = RFEnergyEstimator(method="boosted").fit(train)
+        print(estimator.predict(test)["reco_energy"])
+        estimator.write("boosted.safetensors")
     """
 
     def __init__(

@@ -117,6 +117,17 @@ class LUTEnergyEstimator(EnergyEstimator):
         images ``true_<impact column>``. Default is False.
     max_disagreement, site, random_state, n_jobs : optional
         As for `RFEnergyEstimator`.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        train, test = split_events(read_events("gammas.dl1.h5"))
+        print(LUTEnergyEstimator().fit(train).predict(test)["reco_energy"])
     """
 
     inputs: Features | None = None

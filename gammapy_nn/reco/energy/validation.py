@@ -86,6 +86,18 @@ class TelescopeAgreement:
         As for `EnergyEvaluation`. The bins are of estimated energy.
     zenith, offset : `~astropy.units.Quantity`, optional
         Ranges, as for `EnergyEvaluation.select`.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        gammas = read_events("gammas.dl1.h5")
+        energies = read_model("energy.safetensors").predict_telescopes(gammas)
+        TelescopeAgreement(energies, telescopes=(1, 2)).plot()
     """
 
     def __init__(
@@ -150,6 +162,18 @@ class FeatureComparison:
         As for `EnergyEvaluation`. Give the source's spectrum.
     zenith, offset : `~astropy.units.Quantity`, optional
         Ranges, as for `EnergyEvaluation.select`.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        simulated, on, off = map(read_events, ["gammas.dl2.h5", "on.dl2.h5", "off.dl2.h5"])
+        comparison = FeatureComparison(simulated, on, off, alpha=0.2, spectrum=2.6)
+        print(comparison.to_table("reco_h_max")["p_value"])
     """
 
     def __init__(

@@ -26,7 +26,23 @@ _REFRACTIVITY, _SCALE_HEIGHT = 2.9e-4, 7100.0  # n - 1 at sea level; metres
 
 @dataclass(frozen=True)
 class Site:
-    """The altitude in metres, and the geomagnetic field's angles in degrees if they are known."""
+    """The altitude and the geomagnetic field of an array of telescopes.
+
+    Parameters
+    ----------
+    altitude : float, optional
+        Height above sea level in m. Default is 0.
+    inclination : float, optional
+        Angle of the field below the horizon, in degrees. Default is an unknown field.
+    declination : float, optional
+        Angle of the field east of north, in degrees. Default is 0.
+
+    Examples
+    --------
+    ::
+
+        estimator = RFEnergyEstimator(site=Site(altitude=2200, inclination=37))
+    """
 
     altitude: float = 0.0
     inclination: float | None = None
@@ -172,6 +188,12 @@ def classic_geometry(events: Table) -> Table:
     geometry : `~astropy.table.Table`
         ``reco_alt``, ``reco_az``, ``reco_core_x``, ``reco_core_y``, ``reco_h_max`` (above sea
         level), ``tel_impact`` and ``direction_is_valid``, which needs two usable images.
+
+    Examples
+    --------
+    ::
+
+        geometry = classic_geometry(read_events("gammas.dl1.h5"))
     """
     images = Images(events)
     return Geometry(images, intersect_axes(images), Site.from_events(events)).to_table()

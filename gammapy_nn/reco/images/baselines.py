@@ -38,6 +38,13 @@ def hillas_directions(events: Table, subarray: SubarrayDescription) -> Table:
     -------
     directions : `~astropy.table.Table`
         ``reco_alt``, ``reco_az`` and ``direction_is_valid``, for each event.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            directions = hillas_directions(file.read(stop=100), file.subarray)
     """
     reconstruct, found = HillasReconstructor(subarray), np.full((len(events), 2), np.nan)
     angles = ("fov_lon", "fov_lat", "length", "width", "psi")
@@ -107,6 +114,22 @@ def evaluate_images(
         ctapipe's `~ctapipe.reco.HillasReconstructor` always takes part.
     max_events : int
         The most events of each class to evaluate. Default 20,000.
+
+    Returns
+    -------
+    evaluation : `ImageEvaluation`
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        network = read_model("network.safetensors")
+        evaluate_images(network, "gammas.dl1.h5", "protons.dl1.h5").peek()
     """
     named = dict(networks) if isinstance(networks, Mapping) else {NETWORK: networks}
     outputs = {output for network in named.values() for output in network.outputs}

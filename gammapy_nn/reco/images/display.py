@@ -49,6 +49,16 @@ def plot_event(events: Source, index: int = 0, model: ImageReconstructor | None 
         The event's row, counted from 0. Default 0.
     model : `ImageReconstructor`, optional
         It gives the cleaning and the reconstruction.
+
+    Returns
+    -------
+    figure : `~matplotlib.figure.Figure`
+
+    Examples
+    --------
+    ::
+
+        plot_event("gammas.dl1.h5", index=3, model=read_model("network.safetensors"))
     """
     event, images = _find(events, index)
     if (n := len(images.images)) == 0:

@@ -37,6 +37,18 @@ class ImageEvaluation:
     gammas, hadrons : dict of `~astropy.table.Table`
         For each method by name, the same events in the same order, with their truth and the
         method's predictions. Those flagged ``in_training`` are left out.
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        evaluation = evaluate_images(read_model("network.safetensors"), "gammas.dl1.h5")
+        print(evaluation.angular_resolution([0.1, 1, 10] * u.TeV))
     """
 
     def __init__(

@@ -27,6 +27,14 @@ class HexGrid:
         Each pixel's axial coordinates: it lies at ``origin + step * (q + r * exp(60° i))``.
     origin, step : complex
         The central pixel and the step to a neighbour, as x + iy in the unit of the geometry.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            camera = file.subarray.tel[1].camera.geometry
+        grid = HexGrid.from_geometry(camera)
     """
 
     q: np.ndarray
@@ -36,7 +44,13 @@ class HexGrid:
 
     @classmethod
     def from_geometry(cls, geometry: CameraGeometry) -> "HexGrid":
-        """The pixels of a camera, in its own order. Its lattice may have any rotation."""
+        """The pixels of a camera, in its own order. Its lattice may have any rotation.
+
+        Parameters
+        ----------
+        geometry : `ctapipe.instrument.CameraGeometry`
+            In any frame. Pixels that lie on no hexagonal lattice are an error.
+        """
         lattice = fit_lattice(pixel_centres(geometry))
         if lattice is None:
             raise ValueError(
@@ -132,6 +146,20 @@ class HexConv(_HexWindow):
         Where each kernel pixel lies from the kernel's centre, as x + iy.
     output_grid : `HexGrid`
         The pixels of the output, for the next layer.
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            camera = file.subarray.tel[1].camera.geometry
+        layer = HexConv(HexGrid.from_geometry(camera), in_channels=1, out_channels=8)
+        maps = layer(torch.rand(16, 1, camera.n_pixels))
     """
 
     def __init__(
@@ -173,6 +201,20 @@ class HexPool(_HexWindow):
         Default 2.
     mode : {"max", "mean"}
         Default "max".
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            camera = file.subarray.tel[1].camera.geometry
+        layer = HexPool(HexGrid.from_geometry(camera), stride=2)
+        maps = layer(torch.rand(16, 8, camera.n_pixels))  # about a quarter of the pixels
     """
 
     def __init__(self, grid: HexGrid, radius: int = 1, stride: int = 2, mode: str = "max") -> None:

@@ -243,6 +243,15 @@ def image_table(
     -------
     events : `~astropy.table.Table`
         With ``tel_id``, ``tel_image`` and ``tel_peak_time``, and the subarray in its ``meta``.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            subarray = file.subarray
+        events = Table({"pointing_alt": [70] * u.deg, "pointing_az": [0] * u.deg})
+        events = image_table(events, subarray, np.ones((1, 4, 960)))
     """
     require(events, ["pointing_alt", "pointing_az"])
     tel_ids = np.asarray(subarray.tel_ids if tel_ids is None else tel_ids)

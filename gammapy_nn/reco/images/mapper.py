@@ -41,6 +41,19 @@ class ImageMapper:
         The mapping, of shape (npix², pixels).
     x_edges, y_edges : `~astropy.units.Quantity`
         The edges of the cells.
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            camera = file.subarray.tel[1].camera.geometry
+        pictures = ImageMapper(camera, "rebin", npix=64)(np.ones((5, camera.n_pixels)))
     """
 
     def __init__(

@@ -130,6 +130,23 @@ def compare_to_data(
         As for `ImageReconstructor.fit`.
     **settings
         Of `ImageSettings`. ``max_epochs`` defaults to 10.
+
+    Returns
+    -------
+    mismatch : `Mismatch`
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        mismatch = compare_to_data("protons.dl1.h5", "run.dl1.h5")
+        print(mismatch.differs, mismatch.differing)
+        mismatch.peek()
     """
     if not 0 < test_fraction < 1:
         raise ValueError(f"test_fraction must be between 0 and 1, not {test_fraction}")

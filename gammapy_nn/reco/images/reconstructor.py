@@ -71,6 +71,19 @@ class ImageReconstructor(Model):
         The cameras that it was trained for.
     history : `~gammapy_nn.reco.training_loop.History`
         The losses of each epoch; ``history.plot()`` draws them.
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        model = ImageReconstructor(max_epochs=8, selection={"max_offset": "2.5 deg"})
+        model.fit("gammas.dl1.h5", "protons.dl1.h5", test_fraction=0.3)
+        model.write("network.safetensors")
     """
 
     chunk_size = CHUNK_SIZE

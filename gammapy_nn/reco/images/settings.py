@@ -116,7 +116,13 @@ _NOT_FOR = {
 class ImageSettings(StrictModel):
     """All that shapes an `ImageReconstructor`. None takes the value of the ``network``'s preset.
 
-    The user guide lists each setting and the presets.
+    :ref:`images` lists each setting, with its unit, and the presets.
+
+    Examples
+    --------
+    >>> from gammapy_nn.reco.images import ImageSettings
+    >>> ImageSettings(network="crnn-paper").value("npix")
+    64
     """
 
     network: Literal["default", "crnn", "cnn", "crnn-paper", "cnn-paper"] = "default"

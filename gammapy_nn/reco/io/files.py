@@ -122,6 +122,14 @@ class EventFile:
         Their telescopes.
     models : dict
         The model behind each kind of prediction; see `~gammapy_nn.reco.io.model_record`.
+
+    Examples
+    --------
+    ::
+
+        with EventFile("gammas.dl1.h5") as file:
+            for chunk in file.chunks(10_000):
+                print(chunk.start, chunk.events["true_energy"].max())
     """
 
     def __init__(
@@ -198,6 +206,11 @@ class EventFile:
         """All events in order: at most ``size`` at a time, and fewer if rows are very wide.
 
         An empty file gives one empty chunk.
+
+        Parameters
+        ----------
+        size : int, optional
+            Default is 100,000.
         """
         if size < 1:
             raise ValueError(f"The chunk size must be at least 1, not {size}")
@@ -230,7 +243,24 @@ class EventFile:
 
 
 def unique_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The files that ``paths`` name, wildcards expanded. None may come twice, even as a copy."""
+    """The files that ``paths`` name, wildcards expanded. None may come twice, even as a copy.
+
+    Parameters
+    ----------
+    paths : path or list of paths
+        They may hold wildcards and environment variables.
+
+    Returns
+    -------
+    files : list of `~pathlib.Path`
+        In the order given, and the matches of a wildcard by name.
+
+    Examples
+    --------
+    ::
+
+        files = unique_files(["gammas*.dl1.h5", "protons.dl1.h5"])
+    """
     files: list[Path] = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         matches = [] if expand(path).exists() else sorted(glob.glob(str(expand(path))))
@@ -264,6 +294,18 @@ def read_events(
         The files. Wildcards are expanded.
     columns, units, key : optional
         As for `EventFile`.
+
+    Returns
+    -------
+    events : `~astropy.table.Table`
+        Image parameters are columns ``tel_<name>``, of shape (events, telescopes).
+
+    Examples
+    --------
+    ::
+
+        gammas = read_events("gammas*.dl1.h5")
+        table = read_events("gammas.csv", {"true_energy": "E"}, {"true_energy": "GeV"})
     """
     parts = {}
     for path in unique_files(paths):
@@ -273,6 +315,24 @@ def read_events(
 
 
 def read_run_info(path: PathLike, key: str | None = None) -> RunInfo:
-    """The thrown showers, observation blocks and site of an event file."""
+    """The thrown showers, observation blocks and site of an event file.
+
+    Parameters
+    ----------
+    path : str or `~pathlib.Path`
+        The file. Its events are not read.
+    key : str, optional
+        As for `EventFile`.
+
+    Returns
+    -------
+    info : `~gammapy_nn.reco.io.RunInfo`
+
+    Examples
+    --------
+    ::
+
+        print(read_run_info("gammas.dl1.h5").simulation["n_showers"])
+    """
     with EventFile(path, key=key) as file:
         return file.info

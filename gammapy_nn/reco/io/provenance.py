@@ -96,12 +96,23 @@ def follow_renaming(events: Table, names: Mapping[str, str]) -> None:
 def model_record(events: Table) -> dict[str, str]:
     """The model that made each kind of prediction in ``events``, as far as the table says.
 
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        From `~gammapy_nn.reco.apply_models`, or read from a DL2 file.
+
     Returns
     -------
     record : dict
         By ``"energy"``, ``"direction"`` and ``"score"``: our model's class and the digest of its
         content, or the prefix of ctapipe's reconstructor. A model that took another's results as
         input adds a key such as ``"energy behind the score"``. Unknown kinds are left out.
+
+    Examples
+    --------
+    ::
+
+        print(model_record(read_events("gammas.dl2.h5"))["energy"])
     """
     record = {}
     for kind in KINDS:

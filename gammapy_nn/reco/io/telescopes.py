@@ -40,6 +40,15 @@ def telescope_columns(
     events : `~astropy.table.Table`
         The same rows, with each numeric column of ``telescopes`` as ``tel_<name>``, of shape
         (n_events, n_telescopes), in the order of the ids and NaN where there is no image.
+
+    Examples
+    --------
+    >>> from astropy.table import Table
+    >>> from gammapy_nn.reco import telescope_columns
+    >>> images = Table({"event_id": [1, 1, 2], "tel_id": [1, 2, 2], "size": [80, 90, 70]})
+    >>> events = telescope_columns(Table({"event_id": [1, 2]}), images, keys=["event_id"])
+    >>> events["tel_size"].tolist()
+    [[80.0, 90.0], [nan, 70.0]]
     """
     require(events, keys)
     require(telescopes, [*keys, "tel_id"])

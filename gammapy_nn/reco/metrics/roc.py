@@ -47,6 +47,13 @@ class ROC:
     ----------
     auc, auc_err : float
         The area under the curve and its 1 sigma error.
+
+    Examples
+    --------
+    >>> from gammapy_nn.reco.classifier import ROC
+    >>> roc = ROC([0.9, 0.8, 0.6, 0.4], [0.7, 0.3, 0.2, 0.1])
+    >>> print(roc.auc, roc.at_gamma_efficiency(0.75)["hadron_efficiency"][0])
+    0.875 0.25
     """
 
     def __init__(

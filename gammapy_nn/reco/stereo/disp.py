@@ -87,6 +87,17 @@ class DispReconstructor(Model):
         The zenith angles of training.
     limits : dict
         The least and greatest value of each image parameter that a valid event may have.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        train, test = split_events(read_events("gammas.dl1.h5"))
+        geometry = DispReconstructor().fit(train).predict(test)
     """
 
     def __init__(
@@ -95,9 +106,13 @@ class DispReconstructor(Model):
         self.site, self.random_state, self.n_jobs = site, random_state, n_jobs
 
     def fit(self, gammas: Table) -> Self:
-        """Train on simulated gamma rays with telescope columns, ``true_alt`` and ``true_az``.
+        """Train on simulated gamma rays, and return the model.
 
-        A column ``weight`` weights them. Returns the model.
+        Parameters
+        ----------
+        gammas : `~astropy.table.Table`
+            Events with telescope columns, ``true_alt`` and ``true_az``. A column ``weight``
+            weights them.
         """
         self.fit_showers(gammas)
         return self
@@ -205,6 +220,11 @@ class DispReconstructor(Model):
 
     def predict(self, events: Table) -> Table:
         """Reconstruct each event.
+
+        Parameters
+        ----------
+        events : `~astropy.table.Table`
+            Events with the telescope columns of a DL1 file.
 
         Returns
         -------

@@ -30,6 +30,17 @@ class Showers:
         Each image's axis, pointing to the source.
     tel_ids : list of int
         The telescopes of training.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        gammas = read_events("gammas.dl1.h5")
+        features = DispReconstructor().fit(gammas).showers(gammas).features()
     """
 
     geometry: Geometry

@@ -28,6 +28,14 @@ class Calibration:
         The coefficients of `front_terms`, in ns, for a hit's median delay and for its spread.
     charge_spread : array
         The standard deviation of the log charge in a ring, at the means `LOG_CHARGES`.
+
+    Examples
+    --------
+    ::
+
+        gammas, pmts = read_tank_events("tank_gammas.fits")
+        calibration = WaterReconstructor().fit(gammas, pmts).calibration
+        features = hit_features(gammas, pmts, calibration)
     """
 
     front: np.ndarray = field(

@@ -33,6 +33,17 @@ def hit_features(
     table : `~astropy.table.Table`
         A row for each event. Those that cannot be fitted have NaN, and ``direction_is_valid``
         is False.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        gammas, pmts = read_tank_events("tank_gammas.fits")
+        print(hit_features(gammas, pmts)["f_hit", "compactness", "pincness"])
     """
     require(events, [])
     layout = pmts if isinstance(pmts, Layout) else Layout.from_table(pmts)

@@ -19,6 +19,16 @@ def read_tank_events(path: PathLike) -> tuple[Table, Table]:
     path : str or `~pathlib.Path`
         A FITS or HDF5 file with the tables EVENTS and HITS, as `attach_hits` takes them, and
         PMTS, as `WaterReconstructor` does.
+
+    Returns
+    -------
+    events, pmts : `~astropy.table.Table`
+
+    Examples
+    --------
+    ::
+
+        gammas, pmts = read_tank_events("tank_gammas.fits")
     """
     return read_hits(path, read_events(path, key="EVENTS")), read_pmts(path)
 

@@ -41,6 +41,25 @@ def with_hawc_features(events: Table) -> Table:
     ``core_distance``, ``pincness``, ``compactness``, ``ldf_chi2``, ``log_energy_nn``,
     ``log_energy_gp``, ``reco_energy`` and ``shower_id``. Columns that exist are kept, and the
     input is unchanged.
+
+    Parameters
+    ----------
+    events : `~astropy.table.Table`
+        A HAWC event list, or any other.
+
+    Returns
+    -------
+    events : `~astropy.table.Table`
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        events = with_hawc_features(read_events("hawc_events.fits"))
     """
     require(events, [])
     present = set(events.colnames)

@@ -76,6 +76,18 @@ def attach_hits(events: Table, hits: Table) -> Table:
     hits : `~astropy.table.Table`
         A row for each hit, in any order: the same ids, ``pmt_id``, ``charge`` in photoelectrons,
         and ``time`` with a unit, from any zero near the event. Hits of other events are ignored.
+
+    Returns
+    -------
+    events : `~astropy.table.Table`
+        The same rows, for `hit_features` and `WaterReconstructor`.
+
+    Examples
+    --------
+    ::
+
+        sample = TankSample.read("tank_gammas.fits")
+        events = attach_hits(sample.events, sample.hits)
     """
     keys = ["obs_id", "event_id"] if "obs_id" in events.colnames else ["event_id"]
     require(events, keys)

@@ -69,6 +69,20 @@ def fhit_binning(
         Edges in ``reco_energy``.
     zenith : `~astropy.units.Quantity`, optional
         Edges in the zenith angle.
+
+    Returns
+    -------
+    binning : `~gammapy_nn.reco.classifier.Binning`
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    >>> from gammapy_nn.reco.water import fhit_binning
+    >>> fhit_binning("pass5").shape
+    (11, 2)
     """
     if isinstance(f_hit, str):
         if f_hit not in FHIT_EDGES:

@@ -42,6 +42,18 @@ class WaterReconstructor(Model):
     ----------
     random_state : int or None
         The seed of the energy network. Default is 0.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        gammas, pmts = read_tank_events("tank_gammas.fits")
+        train, test = split_events(gammas)
+        print(WaterReconstructor().fit(train, pmts).predict(test)["reco_energy", "pincness"])
     """
 
     chunk_size = 10_000

@@ -21,6 +21,12 @@ class Site:
         Geomagnetic field in µT. Its horizontal part points north.
     field_inclination : float
         Angle of the field below the horizon, in degrees.
+
+    Examples
+    --------
+    ::
+
+        la_palma = Site(-17.89, 28.76, 2200, field_strength=38.7, field_inclination=37.4)
     """
 
     longitude: float
@@ -76,6 +82,13 @@ class TelescopeArray:
         tail-cuts cleaning.
     min_telescopes : int
         An event is kept if this many telescopes trigger. Default is 2.
+
+    Examples
+    --------
+    ::
+
+        pair = dataclasses.replace(ARRAYS["hess"], positions=((0, -50), (0, 50)))
+        simulate_telescopes("pair.dl1.h5", Primaries(), n_showers=100, array=pair)
     """
 
     name: str

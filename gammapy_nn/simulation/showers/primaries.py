@@ -115,6 +115,12 @@ class Primaries:
         Axes pass within this distance of the array's centre. Default is 500 m.
     reuse : int
         Each shower is observed at this many impact points, up to 100. Default is 10.
+
+    Examples
+    --------
+    ::
+
+        protons = Primaries("proton", "300 GeV", "100 TeV", index=2.7, view_cone="3 deg")
     """
 
     def __init__(

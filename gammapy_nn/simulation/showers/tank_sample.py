@@ -26,6 +26,13 @@ class TankSample:
         event's median hit, in the order of ``events``.
     pmts : `~astropy.table.Table`
         ``pmt_id``, ``tank_id`` and the position ``x`` (north), ``y`` (west), ``z``.
+
+    Examples
+    --------
+    ::
+
+        sample = TankSample.read("tank_gammas.fits")
+        print(sample.events["true_energy", "n_hits"])
     """
 
     events: Table
@@ -36,7 +43,14 @@ class TankSample:
         return f"TankSample({len(self.events)} events, {len(self.hits)} hits)"
 
     def write(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write a FITS file with the tables EVENTS, HITS and PMTS."""
+        """Write a FITS file with the tables EVENTS, HITS and PMTS.
+
+        Parameters
+        ----------
+        path : str or `~pathlib.Path`
+        overwrite : bool, optional
+            Whether to replace an existing file. Default is False.
+        """
         hdus = fits.HDUList([fits.PrimaryHDU()])
         hdus[0].header.update(FORMAT=FORMAT, VERSION=VERSION)
         for name in _TABLES:

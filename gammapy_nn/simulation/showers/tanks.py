@@ -52,6 +52,13 @@ def simulate_tanks(
     -------
     sample : `TankSample`
         The events that triggered, with their hits.
+
+    Examples
+    --------
+    ::
+
+        primaries = Primaries("gamma", "1 TeV", "10 TeV", max_impact="100 m")
+        simulate_tanks(primaries, n_showers=100).write("tanks.fits")
     """
     n_showers = checked_count("n_showers", n_showers, 1, MAX_SHOWERS)
     obs_id = checked_count("obs_id", obs_id, 0, 2**31 - 1)

@@ -73,6 +73,13 @@ def simulate_telescopes(
     -------
     n_events : int
         The number of events that triggered.
+
+    Examples
+    --------
+    ::
+
+        primaries = Primaries("gamma", "100 GeV", "10 TeV", offset="0.4 deg")
+        simulate_telescopes("magic.dl1.h5", primaries, n_showers=100, array="magic")
     """
     if isinstance(array, str):
         if array.lower() not in ARRAYS:
