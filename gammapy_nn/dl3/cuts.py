@@ -137,9 +137,8 @@ class Cuts:
 
     def passes_theta(self, events: Table) -> np.ndarray:
         """Which events have a ``theta`` within the cut."""
-        return values(events, "theta", u.deg) <= self.binning.per_event(
-            self.theta_cut.value, events
-        )
+        radius = self.binning.per_event(self.theta_cut.value, events)
+        return values(events, "theta", u.deg) <= radius
 
     def covers(self, edges: u.Quantity) -> np.ndarray:
         """Which of the energy bins with these ``edges`` have a cut all through."""

@@ -113,7 +113,7 @@ def train_from_config(path: PathLike, overwrite: bool = False) -> TrainingResult
 
     Returns
     -------
-    result : object
+    result : ``TrainingResult``
         The ``model``, and the ``tables``, ``figures`` and ``summary`` of its report.
 
     Examples

@@ -4,7 +4,6 @@ import io
 import json
 import shutil
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,14 @@ from .files import EventFile
 from .multiplicity import STORED_FIELD, listed, with_image
 from .run_info import EXTENSIONS
 
+FITS_BLOCK = 2880
 #: A chunk's events with their predictions, and the names of the predicted columns.
 Predicted = tuple[Table, list[str]]
 
 
-def _as_stored(table: Table, extension: str) -> fits.BinTableHDU:
-    """``table`` as astropy writes it, so that the data are those of a file."""
-    names = [ascii(name)[1:-1] for name in table.colnames]
-    table = Table(table, names=names, meta=_keywords(table.meta), copy=False)
+def _fits_table(table: Table) -> tuple[fits.Header, memoryview]:
+    """The header and the data that astropy writes for ``table``."""
+    table = Table(table, copy=False, names=[ascii(name)[1:-1] for name in table.colnames])
     for name, column in table.columns.items():
         if not isinstance(column, Time) and column.info.dtype.kind == "M":
             table[name] = Time(np.asarray(column), scale="utc")
@@ -40,11 +39,15 @@ def _as_stored(table: Table, extension: str) -> fits.BinTableHDU:
                 table[name].fill_value = limits.min or limits.max
     buffer = io.BytesIO()
     table.write(buffer, format="fits")
-    hdu = fits.HDUList.fromstring(buffer.getvalue())[1]
-    if hdu.header["PCOUNT"]:
+    buffer.seek(0)
+    fits.Header.fromfile(buffer)
+    header = fits.Header.fromfile(buffer)
+    if header["PCOUNT"]:
         raise ValueError("Columns of varying length cannot be written a chunk at a time")
-    hdu.name = extension
-    return hdu
+    start = buffer.tell()
+    # Not getbuffer(): Python 3.12 can crash when it collects that view with a traceback.
+    data = memoryview(buffer.getvalue())
+    return header, data[start : start + header["NAXIS1"] * header["NAXIS2"]]
 
 
 def _layout(header: fits.Header) -> dict[str, Any]:
@@ -66,34 +69,37 @@ def _keywords(meta: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _without_telescopes(events: Table) -> Table:
-    flat = {
-        name: column
-        for name, column in events.columns.items()
-        if not (name.startswith(("tel_", "tels_")) or name.endswith("_telescopes"))
-        or column.ndim == 1
-    }
-    return Table(flat, meta=events.meta, copy=False)
-
-
 def write_fits(path: Path, file: EventFile, chunks: Iterable[Predicted], models: list[Any]) -> None:
-    """Write the extension EVENTS without the telescope columns, and then the file's run tables."""
-    header = None
-    with ExitStack() as stack:
+    """Write the extension EVENTS without the telescope columns, and then the file's run tables.
+
+    astropy makes the headers and the rows, and Python writes them. With astropy's own streaming and
+    appending, a disk that fills in the last block leaves a short file and raises no error.
+    """
+    first = None
+    with path.open("wb") as stream:
+        stream.write(fits.PrimaryHDU().header.tostring().encode())
         for events, _ in chunks:
-            hdu = _as_stored(_without_telescopes(events), "EVENTS")
-            if header is None:
-                header = hdu.header.copy()
-                header.update(NAXIS2=len(file), NNFORMAT=DL2_VERSION, NNMODELS=json.dumps(models))
-                stream = stack.enter_context(fits.StreamingHDU(str(path), header))
-            elif changed := _layout(hdu.header).items() ^ _layout(header).items():
+            flat = {
+                name: column
+                for name, column in events.columns.items()
+                if not (name.startswith(("tel_", "tels_")) or name.endswith("_telescopes"))
+                or column.ndim == 1
+            }
+            header, data = _fits_table(Table(flat, meta=_keywords(events.meta), copy=False))
+            if first is None:
+                first = header
+                header.update(NAXIS2=len(file), EXTNAME="EVENTS", NNFORMAT=DL2_VERSION)
+                header["NNMODELS"] = json.dumps(models)
+                stream.write(header.tostring().encode())
+            elif changed := _layout(header).items() ^ _layout(first).items():
                 raise ValueError(f"The columns of {file.path} change along the file: {changed}")
-            if len(events):
-                stream.write(np.asarray(hdu.data).view(np.uint8))
-    with fits.open(path, mode="append") as hdus:
+            stream.write(data)
+        stream.write(bytes(-stream.tell() % FITS_BLOCK))
         for name, extension in EXTENSIONS.items():
             if (table := getattr(file.info, name)) is not None:
-                hdus.append(_as_stored(table, extension))
+                header, data = _fits_table(Table(table, meta=_keywords(table.meta), copy=False))
+                header["EXTNAME"] = extension
+                stream.write(header.tostring().encode() + data + bytes(-len(data) % FITS_BLOCK))
 
 
 def _telescope_mask(events: Table, file: EventFile) -> np.ndarray:

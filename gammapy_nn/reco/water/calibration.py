@@ -9,6 +9,7 @@ import pandas as pd
 from astropy.table import Table
 
 from ..columns import values
+from ..frames import direction
 from .hits import Layout, flat_hits
 from .kernels import LIGHT_SPEED, axis_distance
 from .shower import IN_TIME, LOG_CHARGES, front_terms, ring_residuals
@@ -47,7 +48,7 @@ class Calibration:
     def from_gammas(cls, gammas: Table, layout: Layout) -> Self:
         """Measure it on simulated gammas, around their true axes."""
         alt, az, x, y = (values(gammas, name, unit) for name, unit in TRUTH.items())
-        axes = np.stack([np.cos(alt) * np.cos(az), -np.cos(alt) * np.sin(az), np.sin(alt)], axis=1)
+        axes = direction(alt, az)
         cores = np.stack([x, y], axis=1) - layout.center[:2]
         cores += axes[:, :2] / axes[:, 2:] * layout.center[2]
         near = np.hypot(*cores.T) < 1.3 * np.hypot(*layout.xyz[:, :2].T).max()
