@@ -178,10 +178,11 @@ import os, resource, signal, sys
 from gammapy_nn.reco import apply_to_file, read_model
 model, path, whole = read_model(sys.argv[1]), sys.argv[2], sys.argv[3]
 apply_to_file(model, path, "warm.fits")  # fills numba's cache while that can be written
+last_byte = os.path.getsize("warm.fits") - 1
 os.remove("warm.fits")
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-limits = 20_000, 20_000, os.path.getsize(path) + 9000, os.path.getsize(whole) - 3000
-for name, limit in zip(["out.fits", "out.h5", "out.h5", "out.h5"], limits):
+limits = 20_000, last_byte, 20_000, os.path.getsize(path) + 9000, os.path.getsize(whole) - 3000
+for name, limit in zip(["out.fits"] * 2 + ["out.h5"] * 3, limits):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     try:
         apply_to_file(model, path, name, chunk_size=200, overwrite=True)
@@ -197,6 +198,6 @@ def test_full_disk_keeps_the_earlier_output(pair_model, pair_file, dl2_file, tmp
         (tmp_path / name).write_text("kept")
     command = [sys.executable, "-c", FULL_DISK, "model", pair_file, dl2_file]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.stdout.count("refused") == 4, run.stdout + run.stderr
+    assert run.stdout.count("refused") == 5, run.stdout + run.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out.fits", "out.h5"]
     assert (tmp_path / "out.h5").read_bytes() == (tmp_path / "out.fits").read_bytes() == b"kept"
