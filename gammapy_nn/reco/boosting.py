@@ -1,4 +1,4 @@
-"""Boosted regression trees, and predictions for events that a model has not seen."""
+"""Boosted trees, and predictions for events that a model has not seen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .binning import weighted_quantile
+from .splits import out_of_fold
+from .statistics import ONE_SIGMA, weighted_quantile
 from .trees import Trees, thread_count
 
-ONE_SIGMA = 0.6827
 _MAX_ROUNDS = 600
 _SCALE_ROWS = 3000  # residuals that fix a coverage to about a per cent
 
@@ -30,7 +30,7 @@ class Rows:
         return Rows(self.x[keep], self.y[keep], self.weight[keep], self.fold[keep])
 
 
-def out_of_fold(
+def fit_folds(
     fit: Callable[[Rows, Rows], Trees],
     rows: Rows,
     n_jobs: int | None,
@@ -42,13 +42,16 @@ def out_of_fold(
     It stops once ``enough`` rows have a prediction, and leaves NaN in the others. Only the
     ``selected`` rows of the other folds train.
     """
-    predicted, members = np.full(len(rows), np.nan), []
-    for fold in np.unique(rows.fold):
-        held = rows.fold == fold
+    members: list[Trees] = []
+
+    def predict_fold(k: int) -> list[np.ndarray]:
+        held = rows.fold == k
+        if np.sum(rows.fold < k) >= enough:
+            return [np.full(held.sum(), np.nan)]
         members.append(fit(rows[~held & selected], rows[held]))
-        predicted[held] = members[-1].predict(rows.x[held], n_jobs)
-        if np.isfinite(predicted).sum() >= enough:
-            break
+        return [members[-1].predict(rows.x[held], n_jobs)]
+
+    (predicted,) = out_of_fold(predict_fold, [rows.fold])
     return predicted, members
 
 
@@ -70,6 +73,40 @@ class Booster:
         """LightGBM's booster of ``rounds`` trees, or of fewer if ``held`` stops improving."""
         import lightgbm
 
+        settings, data = self._prepared(rows, settings)
+        checks = []
+        if held is not None:
+            checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
+            settings["early_stopping_round"] = 20
+        return lightgbm.train(settings, data, rounds, valid_sets=checks)
+
+    def best_rounds(
+        self, rows: Rows, n_folds: int, rounds: int, patience: int, **settings: Any
+    ) -> tuple[int, np.ndarray]:
+        """The number of trees, up to ``rounds``, that serves the first ``n_folds`` folds best.
+
+        Also their predictions out of fold, with NaN for the rows of the other folds.
+        """
+        import lightgbm
+
+        settings, data = self._prepared(rows, settings)
+        folds = [
+            (np.flatnonzero(rows.fold != k), np.flatnonzero(rows.fold == k)) for k in range(n_folds)
+        ]
+        stop = lightgbm.early_stopping(patience, verbose=False)
+        trial: Any = lightgbm.cv(
+            settings, data, rounds, folds=folds, callbacks=[stop], return_cvbooster=True
+        )
+        (losses,) = (curve for name, curve in trial.items() if name.endswith("-mean"))
+        best, predicted = int(np.argmin(losses)) + 1, np.full(len(rows), np.nan)
+        for booster, (_, held) in zip(trial["cvbooster"].boosters, folds, strict=True):
+            predicted[held] = booster.predict(rows.x[held], num_iteration=best, raw_score=True)
+        return best, predicted
+
+    def _prepared(self, rows: Rows, settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """LightGBM's parameters, which are ours changed by ``settings``, and its dataset."""
+        import lightgbm
+
         settings = {
             "objective": self.objective,
             "learning_rate": 0.1,
@@ -86,17 +123,12 @@ class Booster:
             "verbosity": -1,
             **settings,
         }
-        scale = rows.weight.mean()
-        data = lightgbm.Dataset(rows.x, rows.y, weight=rows.weight / scale, params=settings)
-        checks = []
-        if held is not None:
-            checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
-            settings["early_stopping_round"] = 20
-        return lightgbm.train(settings, data, rounds, valid_sets=checks)
+        weight = rows.weight / rows.weight.mean()
+        return settings, lightgbm.Dataset(rows.x, rows.y, weight=weight, params=settings)
 
     def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
         """Predictions out of fold for every row, and trees of the same size grown on all rows."""
-        predicted, members = out_of_fold(self.fit, rows, self.n_jobs)
+        predicted, members = fit_folds(self.fit, rows, self.n_jobs)
         return predicted, self.fit(rows, rounds=max(len(member) for member in members))
 
 
@@ -121,7 +153,7 @@ def fit_error(rows: Rows, seed: int, n_jobs: int | None, calibrated: bool = Fals
 
     shape = fit(scaled)
     if calibrated and np.ptp(rows.fold):
-        expected, _ = out_of_fold(fit, scaled, n_jobs, _SCALE_ROWS)
+        expected, _ = fit_folds(fit, scaled, n_jobs, _SCALE_ROWS)
     else:
         expected = shape.predict(rows.x, n_jobs)
     weight = rows.weight * np.isfinite(expected)

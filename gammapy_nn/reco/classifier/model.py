@@ -12,12 +12,13 @@ from scipy.special import expit
 from ...utils.device import resolve_device
 from ...utils.model_file import Arrays, nest, unnest
 from ...utils.seeds import RandomState, member_seeds
+from ..binning import Binning
 from ..columns import event_weights, find_column, require, result_table, unit_of, with_columns
 from ..features import Features, default_features
+from ..hillas.images import has_images
 from ..leaks import refuse_truth
 from ..model import Model
-from ..splits import shower_folds, shower_ids
-from ..stereo.images import has_images
+from ..splits import N_FOLDS, shower_folds, shower_ids
 from ..water.hawc import with_hawc_features
 from ..water.names import (
     CUT_FEATURES,
@@ -27,7 +28,6 @@ from ..water.names import (
     fhit_binning,
 )
 from .audit import announce, audit_features, zenith_gives_label
-from .binning import Binning
 from .checks import check_showers, shared_zenith_range, weighted_rows
 from .evaluation import ClassifierEvaluation
 from .learners import LEARNERS, StandardCuts
@@ -38,7 +38,7 @@ from .telescopes import (
     TelescopeFeatures,
     single_telescope_features,
 )
-from .training_set import N_FOLDS, TrainingSet, balanced_weights
+from .training_set import TrainingSet, balanced_weights
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +83,19 @@ class GammaHadronClassifier(Model):
         The binning that training used.
     feature_report : `~astropy.table.Table`
         For each feature: ``auc`` alone, ``is_constant``, ``gives_label`` and ``is_used``.
+
+    References
+    ----------
+    *HAWC Performance Enhanced by Machine Learning in Gamma-Hadron Separation*.
+
+    Examples
+    --------
+    ::
+
+        gammas = split_events(read_events("gammas.dl1.h5"))
+        protons = split_events(read_events("protons.dl1.h5"))
+        classifier = GammaHadronClassifier().fit(gammas[0], protons[0])
+        print(classifier.evaluate(gammas[1], protons[1]).roc())
     """
 
     def __init__(
@@ -181,6 +194,11 @@ class GammaHadronClassifier(Model):
     def predict(self, events: Table) -> Table:
         """Score each event.
 
+        Parameters
+        ----------
+        events : `~astropy.table.Table`
+            Events with the columns that training used.
+
         Returns
         -------
         table : `~astropy.table.Table`
@@ -213,8 +231,16 @@ class GammaHadronClassifier(Model):
     ) -> ClassifierEvaluation:
         """Score events that took no part in training, and evaluate the result.
 
-        ``binning`` defaults to that of training, and ``kwargs`` go to `ClassifierEvaluation`.
         Standard cuts are evaluated at their own working point.
+
+        Parameters
+        ----------
+        gammas, hadrons : `~astropy.table.Table`
+            A shower that trained the model is an error.
+        binning : `Binning` or dict, optional
+            Default is that of training.
+        **kwargs
+            For `ClassifierEvaluation`.
         """
         scored = []
         for name, events in zip(_CLASSES, (gammas, hadrons), strict=True):

@@ -10,13 +10,13 @@ from scipy.ndimage import minimum_filter1d
 from scipy.stats import norm
 
 from ...utils.files import PathLike
-from ..classifier.roc import ROC
 from ..columns import event_weights
+from ..metrics.roc import ROC
 from ..splits import has_ids, shower_ids
 from .cameras import Camera
 from .cleaning import Cleaned, clean
 from .image_set import Source, read_chunks
-from .mismatch_plots import peek
+from .mismatch_plots import plot_mismatch
 from .reconstructor import ImageReconstructor
 from .training_data import set_aside
 
@@ -101,7 +101,9 @@ class Mismatch:
 
     def peek(self) -> Figure:
         """The scores, the most different quantities, and the most different telescope."""
-        return peek(self, QUANTITIES)
+        return plot_mismatch(
+            self.roc, self.events, self.differences, self.pixels, self.cameras, QUANTITIES
+        )
 
 
 def compare_to_data(
@@ -128,6 +130,23 @@ def compare_to_data(
         As for `ImageReconstructor.fit`.
     **settings
         Of `ImageSettings`. ``max_epochs`` defaults to 10.
+
+    Returns
+    -------
+    mismatch : `Mismatch`
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*.
+
+    Examples
+    --------
+    ::
+
+        mismatch = compare_to_data("protons.dl1.h5", "run.dl1.h5")
+        print(mismatch.differs, mismatch.differing)
+        mismatch.peek()
     """
     if not 0 < test_fraction < 1:
         raise ValueError(f"test_fraction must be between 0 and 1, not {test_fraction}")

@@ -14,7 +14,7 @@ from astropy.table import Column, Table
 from astropy.time import Time
 
 from ..columns import KINDS, values
-from .dl2_names import DL2_GROUPS, DL2_VERSION, TRAINING_TABLE, DL2Group
+from .dl2_names import DL2_GROUPS, DL2_VERSION, OUR_GROUP, TRAINING_TABLE, DL2Group
 from .files import EventFile
 from .multiplicity import STORED_FIELD, listed, with_image
 from .run_info import EXTENSIONS
@@ -70,7 +70,11 @@ def _keywords(meta: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_fits(path: Path, file: EventFile, chunks: Iterable[Predicted], models: list[Any]) -> None:
-    """Write the extension EVENTS without the telescope columns, and then the file's run tables."""
+    """Write the extension EVENTS without the telescope columns, and then the file's run tables.
+
+    astropy makes the headers and the rows, and Python writes them. With astropy's own streaming and
+    appending, a disk that fills in the last block leaves a short file and raises no error.
+    """
     first = None
     with path.open("wb") as stream:
         stream.write(fits.PrimaryHDU().header.tostring().encode())
@@ -161,7 +165,7 @@ def write_dl2(path: Path, file: EventFile, chunks: Iterable[Predicted], models: 
         for kind, group in zip(KINDS, DL2_GROUPS, strict=True):
             if group.path in new:  # on the table itself, where ctapipe-merge keeps it
                 h5.get_node(group.path).attrs[kind.keyword] = events.meta[kind.keyword]
-        ours = h5.get_node(TRAINING_TABLE)._v_parent._v_attrs
+        ours = h5.get_node(OUR_GROUP)._v_attrs
         ours["version"] = np.int64(DL2_VERSION)
         ours["models"] = json.dumps(json.loads(getattr(ours, "models", "[]")) + models)
         _mark_as_new_product(h5.root._v_attrs)

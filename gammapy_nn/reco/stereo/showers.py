@@ -6,8 +6,8 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Column, Table
 
-from .geometry import Geometry
-from .images import PARAMETERS, Images
+from ..hillas.geometry import Geometry
+from ..hillas.images import PARAMETERS, Images
 
 _PAPER = ("size", "leakage1", "leakage2", "time_gradient", "width", "length")
 _UNITS = {
@@ -30,6 +30,17 @@ class Showers:
         Each image's axis, pointing to the source.
     tel_ids : list of int
         The telescopes of training.
+
+    References
+    ----------
+    *A novel energy reconstruction method for the MAGIC stereoscopic observation*.
+
+    Examples
+    --------
+    ::
+
+        gammas = read_events("gammas.dl1.h5")
+        features = DispReconstructor().fit(gammas).showers(gammas).features()
     """
 
     geometry: Geometry
