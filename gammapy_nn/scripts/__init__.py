@@ -1,1 +1,1 @@
-"""The ``gammapy-nn`` command: parse, call, print."""
+"""The ``gammapy-nn`` command, which parses, calls and prints, and its demos."""

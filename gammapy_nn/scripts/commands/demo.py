@@ -16,7 +16,7 @@ def command(name: str, out: str, overwrite: bool) -> None:
     showers to a fitted spectrum, and needs the extra 'reco'.
     """
     if name == "events":
-        from ...analysis.events_demo import run_events_demo
+        from ..demos.events import run_events_demo
 
         steps = logging.getLogger(run_events_demo.__module__)
         steps.setLevel(logging.INFO)
@@ -24,6 +24,6 @@ def command(name: str, out: str, overwrite: bool) -> None:
         steps.propagate = False
         click.echo(run_events_demo(out, overwrite))
     else:
-        from ...analysis.separation_demo import run_separation_demo
+        from ..demos.separation import run_separation_demo
 
         click.echo(run_separation_demo(out, overwrite))

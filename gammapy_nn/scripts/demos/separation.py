@@ -6,11 +6,11 @@ from astropy import units as u
 from gammapy.maps import MapAxis, WcsGeom
 from gammapy.modeling.models import PowerLawSpectralModel, ShellSpatialModel, SkyModel
 
-from ..estimators import EnsembleSeparationEstimator
-from ..estimators.plots import save_overview
-from ..simulation.datasets import mock_datasets
-from ..utils.files import PathLike, expand
-from ..utils.job import Job
+from ...estimators import EnsembleSeparationEstimator
+from ...estimators.plots import save_overview
+from ...simulation.datasets import mock_datasets
+from ...utils.files import PathLike, expand
+from ...utils.job import Job
 
 
 def run_separation_demo(out: PathLike, overwrite: bool = False) -> str:

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..simulation.showers import Primaries, simulate_telescopes
-from ..utils.parallel import ordered_map
+from ...simulation.showers import Primaries, simulate_telescopes
+from ...utils.parallel import ordered_map
 
 ARRAY = "hess"
 WOBBLE = "0.5 deg"

@@ -25,18 +25,18 @@ from gammapy.modeling.models import (
 )
 from regions import PointSkyRegion
 
-from ..dl3 import MonteCarlo, dl3_from_config, mock_runs
-from ..dl3.sky import SIDEREAL_DAY
-from ..reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
-from ..reco.energy.base import EnergyEstimator
-from ..simulation.showers import ARRAYS, Primaries
-from ..utils.files import PathLike, atomic_path, expand
-from ..utils.job import Job
-from ..utils.offline import offline
-from .chains import ChainComparison, compare_chains, spectrum_row
-from .chains_measure import stack, true_axis
-from .events_demo_samples import ARRAY, simulate_samples
-from .measure import fit_spectrum, power_law
+from ...analysis.chains import ChainComparison, compare_chains, spectrum_row
+from ...analysis.chains_measure import stack, true_axis
+from ...analysis.measure import fit_spectrum, power_law
+from ...dl3 import MonteCarlo, dl3_from_config, mock_runs
+from ...dl3.sky import SIDEREAL_DAY
+from ...reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
+from ...reco.energy.base import EnergyEstimator
+from ...simulation.showers import ARRAYS, Primaries
+from ...utils.files import PathLike, atomic_path, expand
+from ...utils.job import Job
+from ...utils.offline import offline
+from .showers import ARRAY, simulate_samples
 
 log = logging.getLogger(__name__)
 

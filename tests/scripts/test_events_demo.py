@@ -3,7 +3,7 @@ import os
 import pytest
 from gammapy.modeling.models import Models
 
-from gammapy_nn.analysis import events_demo
+from gammapy_nn.scripts.demos import events as events_demo
 from tests.dl3 import toy
 
 

@@ -1,0 +1,1 @@
+"""What ``gammapy-nn demo`` runs: examples on simulated data, with no download."""
