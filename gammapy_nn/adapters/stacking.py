@@ -1,7 +1,9 @@
 """Datasets summed one by one."""
 
 import copy
+from collections.abc import Iterable
 
+import numpy as np
 from gammapy.data import GTI
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.irf import EDispMap
@@ -18,6 +20,7 @@ class Stack:
     def __init__(self, total: MapDataset | None = None, name: str = "stacked") -> None:
         self._total, self._name = total, name
         self._gtis: list[GTI] = []
+        self._alphas: list[np.ndarray] = []
 
     def add(self, dataset: MapDataset) -> None:
         """Add the safe bins of ``dataset``."""
@@ -26,6 +29,8 @@ class Stack:
             if type(dataset.edisp) is EDispMap:
                 dataset.edisp = dataset.edisp.to_edisp_kernel_map(dataset.counts.geom.axes[0])
             dataset.edisp = safe_dispersion(dataset)
+        elif isinstance(dataset, MapDatasetOnOff) and np.any(dataset.mask_safe):
+            self._alphas.append(dataset.alpha.data)
         if self._total is None:
             self._total = dataset.to_masked(name=self._name)
             return
@@ -45,7 +50,21 @@ class Stack:
         if self._gtis:
             self._total.gti.stack(GTI.from_stack(self._gtis, metadata_conflicts="silent"))
             self._total.gti, self._gtis = self._total.gti.union(), []
+        if self._alphas and not self._total.counts_off.data.any():
+            # gammapy weights each run's alpha by its OFF counts, and so has none.
+            self._total.acceptance.data[...] = np.mean(self._alphas, axis=0)
+            self._total.acceptance_off.data[...] = 1
         return self._total
+
+
+def stack_safe(datasets: Iterable[MapDataset]) -> MapDataset | None:
+    """The sum of those ``datasets``, on one geometry, that have a safe bin; None if none has."""
+    if not (usable := [dataset for dataset in datasets if dataset.mask_safe.data.any()]):
+        return None
+    stack = Stack()
+    for dataset in usable:
+        stack.add(dataset)
+    return stack.result()
 
 
 def stacked(datasets: list[MapDataset], name: str) -> MapDataset:

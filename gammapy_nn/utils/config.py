@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -30,6 +31,17 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"did you mean {by_case[close[0]]!r}?"
     names = list(by_case.values())
     return "choose from " + ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+
+
+@contextmanager
+def section(key: str) -> Iterator[None]:
+    """Name the setting ``key`` in a fault that the block raises."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{key}: {error}") from None
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"{key}: {error}") from error
 
 
 class StrictModel(BaseModel):

@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +23,9 @@ from .files import (
     flush,
     naming_full_disk,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LOCK, STAGE = ".gammapy-nn.lock", ".gammapy-nn-staged"
 RECORD_VERSION = 1
@@ -58,7 +61,8 @@ class Job:
     """The files that one command writes to a folder.
 
     Creating it checks ``outputs`` and touches nothing. Its ``with`` block holds the folder against
-    other jobs. Files that are written to `place` appear when the block ends without an error.
+    other jobs. Files that are given to `write`, or written to `place`, appear when the block ends
+    without an error.
 
     Parameters
     ----------
@@ -79,7 +83,7 @@ class Job:
     ::
 
         with Job(folder, [folder / "table.ecsv"], [config], overwrite, "report") as job:
-            work().write(job.place(folder / "table.ecsv"))
+            job.write(folder / "table.ecsv", work().write)
     """
 
     def __init__(
@@ -134,6 +138,30 @@ class Job:
             )
         self._staged.append((path, Path(tempfile.mkdtemp(dir=stage)) / path.name))
         return self._staged[-1][1]
+
+    def write(self, path: PathLike, content: "str | Figure | Callable[[Path], Any]") -> None:
+        """Write one result to its `place`.
+
+        Parameters
+        ----------
+        path : str or `~pathlib.Path`
+            The file that it becomes.
+        content : str, `~matplotlib.figure.Figure` or callable
+            Text; a figure, which is then closed; or a function that writes to the path that it is
+            given, such as ``table.write``. Files that it writes beside that path come along.
+        """
+        partial = self.place(path)
+        if isinstance(content, str):
+            partial.write_text(content, encoding="utf-8")
+        elif callable(content):
+            content(partial)
+            for beside in sorted(set(partial.parent.iterdir()) - {partial}):
+                self._staged.insert(-1, (expand(path).with_name(beside.name), beside))
+        else:
+            import matplotlib.pyplot as plt
+
+            content.savefig(partial, dpi=120)
+            plt.close(content)
 
     def _commit(self) -> None:
         if not self._staged:
