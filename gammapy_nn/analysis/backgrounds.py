@@ -13,7 +13,7 @@ import gammapy_nn
 from ..adapters.exclusion import Exclusion
 from .masks import mask_on
 from .parameters import STOCK_CLASSES, method_arguments
-from .reduction import naming_run
+from .runs import naming_run
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,6 @@ def make_maker(method: str, parameters: dict, exclusion: Exclusion, geom: Geom) 
             raise ValueError(f"n_off_regions must be a positive integer, not {n_off_regions!r}")
         settings["region_finder"] = WobbleRegionsFinder(n_off_regions)
     return ReflectedRegionsBackgroundMaker(**settings)
-
-
-def learns(method: str | None, parameters: dict) -> bool:
-    """Whether the maker is to be fitted on the selected runs."""
-    ours = method is not None and method not in STOCK_CLASSES
-    return ours and parameters.get("learn", True) and not parameters.get("acceptance_file")
 
 
 def learn(

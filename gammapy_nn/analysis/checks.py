@@ -1,17 +1,23 @@
-"""Faults of a whole configuration that would otherwise show only after the work has started."""
+"""Faults of a whole configuration that would otherwise show only after the work has started.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+gammapy's settings are assigned one at a time, and pydantic checks each alone. What they must
+satisfy together can only be checked on the finished configuration.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from astropy import units as u
 from gammapy.analysis.config import TimeRangeConfig
+from gammapy.data import Observation
 from gammapy.estimators import ExcessMapEstimator, FluxPointsEstimator, LightCurveEstimator
 from gammapy.makers import SafeMaskMaker
 
-from ..utils.config import suggest
+from ..makers.region import check_rad_max
+from ..utils.config import section, suggest
 from ..utils.parallel import resolve_backend
+from . import from_config
 from .config import NNAnalysisConfig
 from .parameters import arguments, check_background_parameters, check_names
 
@@ -19,17 +25,8 @@ MAX_MAP_BINS = 5 * 10**8
 MAX_ENERGY_BINS = 2000
 PSF_RADII = 66
 OPTIONAL_QUANTITIES = ("errn-errp", "ul", "scan", "sensitivity", "all")
-
-
-@contextmanager
-def section(key: str) -> Iterator[None]:
-    """Name the setting ``key`` in a fault that the block raises."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"{key}: {error}") from None
-    except (ValueError, TypeError, KeyError) as error:
-        raise ValueError(f"{key}: {error}") from error
+RESPONSES = {"exposure": "aeff", "background": "bkg", "psf": "psf", "edisp": "edisp"}
+"""What each map of ``datasets.map_selection`` is made from."""
 
 
 def check_selection(config: NNAnalysisConfig) -> None:
@@ -70,6 +67,26 @@ def check_settings(config: NNAnalysisConfig) -> None:
     for anchor in config.separation.anchors if config.separation else []:
         with section("separation.anchors"):
             _check_circle(anchor, needs=("lon", "lat", "radius"), required=True)
+
+
+def check_runs(config: NNAnalysisConfig, observations: Sequence[Observation]) -> None:
+    """Check that the runs, judged by the first, have the responses that the settings need."""
+    datasets, first = config.datasets, observations[0]
+    if datasets.type == "3d":
+        for name in from_config.map_selection(config, observations):
+            if name in RESPONSES and RESPONSES[name] not in first.available_hdus:
+                raise ValueError(
+                    f"datasets.map_selection has {name}, but run {first.obs_id} has no "
+                    f"{RESPONSES[name]}. Leave it out."
+                )
+        return
+    if datasets.on_region.radius is None and first.rad_max is None:
+        raise ValueError(
+            f"datasets.on_region needs a radius: run {first.obs_id} has no RAD_MAX to give one."
+        )
+    if datasets.background.method is not None:
+        with section("datasets.on_region"):
+            check_rad_max(from_config.geometry(config), first)
 
 
 def check_map(config: NNAnalysisConfig) -> None:

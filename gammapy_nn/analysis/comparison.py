@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..adapters.exclusion import Exclusion
 from ..adapters.repeats import check_distinct_runs
 from ..utils.irf_gaps import QuickMapDatasetMaker
 from ..utils.offline import offline
-from .comparison_runs import Method, make_methods, run_methods
+from .comparison_methods import ComparedMethod, make_methods, run_methods
 from .masks import check_reaches, mask_on
 from .measure import (
     fit_spectrum,
@@ -63,6 +63,8 @@ class BackgroundComparison:
         Where the maps' counts are summed.
     off_source : `~gammapy.maps.Map`
         True in the pixels that no excluded region, and not the ON region, contributes to.
+    suspect : dict of list of str
+        The runs that a method uses although their background failed a check.
     """
 
     table: Table
@@ -71,6 +73,7 @@ class BackgroundComparison:
     models: dict[str, SkyModel]
     on_region: SkyRegion
     off_source: Map
+    suspect: dict[str, list[str]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         shown = self.table[[name for name in self.table.colnames if name != "note"]]
@@ -164,12 +167,20 @@ def compare_backgrounds(
     Returns
     -------
     comparison : `BackgroundComparison`
+
+    Examples
+    --------
+    ::
+
+        comparison = compare_backgrounds(observations, geom, on_region, exclusion_mask)
+        print(comparison.table["method", "excess", "significance"])
+        comparison.plot_significance_maps()
     """
     if not len(observations):
         raise ValueError("There are no observations to compare the methods on.")
     if not isinstance(geom, WcsGeom) or geom.axes.names != ["energy"]:
         raise ValueError("geom must be a WcsGeom with one axis, 'energy'.")
-    check_distinct_runs(observations)
+    check_distinct_runs(observations)  # from `fit`, this would only fail our own rows
     check_reaches(exclusion_mask, geom, "exclusion_mask")
     radius, axis = Angle(correlation_radius), geom.axes["energy"]
     on_region = on_region or CircleSkyRegion(geom.center_skydir, radius)
@@ -191,14 +202,15 @@ def compare_backgrounds(
     true = energy_axis_true or MapAxis.from_energy_bounds(
         axis.bounds[0] / 2, axis.bounds[1] * 2, 10, per_decade=True, name="energy_true"
     )
-    reductions = _reductions(
+    maps, spectra = _reductions(
         observations, geom, on_region, true, safe, contain, Angle(offset_max), Angle(binsz_irf)
     )
-    chosen = make_methods(methods, parameters or {}, exclusion_mask, reductions, pixels)
-    run_methods(chosen, observations, reductions, n_jobs, parallel_backend, progress)
+    chosen = make_methods(methods, parameters or {}, exclusion_mask, maps, spectra, pixels)
+    run_methods(chosen, observations, n_jobs, parallel_backend, progress)
 
     away = off_source(geom, exclusion_mask, aperture, radius)
     result = BackgroundComparison(Table(), {}, {}, {}, aperture, away)
+    result.suspect = {method.name: list(method.suspect) for method in chosen if method.suspect}
     rows = []
     for method in chosen:
         row = {"method": method.name, "n_runs": method.n_used, "time": method.seconds}
@@ -231,32 +243,26 @@ def _reductions(
     contain: bool,
     offset_max: Angle,
     binsz_irf: Angle,
-) -> dict[str, Reduction]:
-    """How to make the maps ("3d") and spectra ("1d"), with the responses that all runs have."""
+) -> tuple[Reduction, Reduction]:
+    """How to make the maps and the spectra, with the responses that all runs have."""
     have = set.intersection(*(set(observation.available_hdus) for observation in observations))
     selection = ["counts"] + ["background"] * ("bkg" in have)
     if {"aeff", "psf", "edisp"} <= have:
         selection += ["exposure", "psf", "edisp"]
     region = RegionGeom.create(on_region, axes=geom.axes)
-    return {
-        "3d": Reduction(
-            MapDataset.create(geom, true, binsz_irf=binsz_irf.deg),
-            QuickMapDatasetMaker(selection),
-            safe,
-            2 * offset_max,
-        ),
-        "1d": Reduction(
-            SpectrumDataset.create(region, true),
-            SpectrumDatasetMaker(["counts", "exposure", "edisp"], contain and "psf" in have),
-            safe,
-            2 * offset_max,
-        ),
-    }
+    empty_map = MapDataset.create(geom, true, binsz_irf=binsz_irf.deg)
+    spectrum_maker = SpectrumDatasetMaker(
+        ["counts", "exposure", "edisp"], contain and "psf" in have
+    )
+    return (
+        Reduction(empty_map, QuickMapDatasetMaker(selection), safe, 2 * offset_max),
+        Reduction(SpectrumDataset.create(region, true), spectrum_maker, safe),
+    )
 
 
 def _table(
     rows: list[dict],
-    methods: list[Method],
+    methods: list[ComparedMethod],
     fitted: dict[str, SkyModel],
     model: SkyModel,
     n_runs: int,

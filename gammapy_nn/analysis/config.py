@@ -37,14 +37,38 @@ INPUT_FILES = (
 
 
 class NNGeneralConfig(GeneralConfig):
-    """gammapy's ``general`` section, with the backend of ``n_jobs`` and a folder for resuming."""
+    """The keys that are added to ``general``.
+
+    Parameters
+    ----------
+    parallel_backend : {"multiprocessing", "ray"}, optional
+        Of the ``n_jobs`` workers. The default is gammapy's.
+    cache_dir : path, optional
+        Where finished runs are kept. The commands default to ``cache`` in ``general.outdir``;
+        ``NNAnalysis`` keeps nothing unless it is set.
+    """
 
     parallel_backend: Literal["multiprocessing", "ray"] | None = None
     cache_dir: PathType | None = None
 
 
 class NNBackgroundConfig(BackgroundConfig):
-    """gammapy's ``background`` section, with the method "nn"."""
+    """The keys of ``datasets.background``.
+
+    Parameters
+    ----------
+    method : {"nn", "fov_background", "ring", "reflected"}, optional
+        With none, maps keep the background of the IRFs, and spectra have none.
+    exclusion : path, optional
+        A FITS mask, as in gammapy, or sky regions in a ``.reg``, ``.ds9`` or ``.crtf`` file.
+        ``nn`` needs none. Labels and lines in a region file are skipped, and coordinates may be
+        written ``05 34 31.9``. A mask that lies wholly off the map is an error.
+    parameters : dict, optional
+        The arguments of the method's maker; for ``nn``, of `~gammapy_nn.NNBackgroundMaker`.
+        ``nn`` also takes ``learn`` (default true), which fits the maker on all selected runs
+        first, and ``acceptance_file``, a maker fitted earlier, for example on OFF runs.
+        ``reflected`` also takes ``n_off_regions``, for that many wobble regions.
+    """
 
     method: Literal["nn", "fov_background", "ring", "reflected"] | None = None
 
@@ -62,16 +86,19 @@ class NNDatasetsConfig(DatasetsConfig):
 
 
 class SeparationConfig(GammapyBaseConfig):
-    """Settings of the `~gammapy_nn.EnsembleSeparationEstimator`.
+    """The keys of ``separation``, for the `~gammapy_nn.EnsembleSeparationEstimator`.
 
-    Attributes
+    ``run`` and ``get_separation()`` apply it to 3D datasets. ``separation: {}`` takes its defaults.
+
+    Parameters
     ----------
-    exclusion : path
+    exclusion : path, optional
         A mask or region file that says where a source may be. By default, anywhere.
-    anchors : list of dict
-        A circle (frame, lon, lat, radius) about the centre of each source.
-    parameters : dict
-        The estimator's other arguments. They may also stand directly in the section.
+    anchors : list of dict, optional
+        A circle (``frame``, ``lon``, ``lat``, ``radius``) about the centre of each source.
+    parameters : dict, optional
+        The estimator's other arguments. They may also stand directly under ``separation``.
+        ``energy_edges`` is a list of energies, or ``min``, ``max`` and ``nbins``.
     """
 
     exclusion: PathType | None = None
@@ -91,15 +118,15 @@ class SeparationConfig(GammapyBaseConfig):
 
 
 class CompareConfig(GammapyBaseConfig):
-    """Settings of `~gammapy_nn.analysis.compare_backgrounds`.
+    """The keys of ``compare``, for `~gammapy_nn.analysis.compare_backgrounds`.
 
-    Attributes
+    Parameters
     ----------
-    methods : list of str
+    methods : list of str, optional
         By default, all.
-    exclusion : path
+    exclusion : path, optional
         The mask or region file for every method. By default ``datasets.background.exclusion``.
-    parameters : dict
+    parameters : dict, optional
         For each method's name, the arguments of its maker.
     """
 
@@ -126,6 +153,13 @@ class NNAnalysisConfig(AnalysisConfig):
         ``exclusion``, ``anchors`` and ``parameters`` of `NNAnalysis.get_separation`.
     compare : dict, optional
         ``methods``, ``exclusion`` and ``parameters`` of `NNAnalysis.get_comparison`.
+
+    Examples
+    --------
+    >>> config = NNAnalysisConfig.from_yaml("datasets: {background: {method: nn}}")
+    >>> config.separation = {"n_sources": "auto"}
+    >>> config.separation.parameters
+    {'n_sources': 'auto'}
     """
 
     general: NNGeneralConfig = NNGeneralConfig()
@@ -200,7 +234,7 @@ class NNAnalysisConfig(AnalysisConfig):
         Of YAML text or a dict, every key that it holds is taken. Of a configuration object,
         those that differ from the defaults.
         """
-        if isinstance(config, AnalysisConfig):
+        if isinstance(config, BaseModel):
             config = config.model_dump(exclude_defaults=True)
         elif isinstance(config, str):
             config = parse_yaml(config)
@@ -212,10 +246,11 @@ class NNAnalysisConfig(AnalysisConfig):
     def set_logging(self) -> None:
         """Call `logging.basicConfig` with ``general.log``."""
         # Stock Analysis takes any subclass of its configuration and, for a method it does not
-        # know, goes on with the uncorrected background. This is the one call it makes to us.
+        # know, goes on with the uncorrected background. This is the one call it makes to us, and
+        # users make it too, so only the caller tells the two apart.
         caller = inspect.stack(0)[1].frame.f_locals.get("self")
-        maker = getattr(type(caller), "_create_background_maker", None)
-        if self.datasets.background.method == "nn" and maker is Analysis._create_background_maker:
+        is_stock = getattr(type(caller), "get_datasets", None) is Analysis.get_datasets
+        if self.datasets.background.method == "nn" and is_stock:
             raise TypeError(
                 "gammapy's Analysis cannot run 'method: nn'. Use gammapy_nn.analysis.NNAnalysis."
             )

@@ -1,10 +1,8 @@
 """The masks that gammapy's makers need."""
 
 import numpy as np
-from astropy.coordinates import SkyCoord
-from gammapy.analysis.config import SpatialCircleConfig
 from gammapy.maps import Geom, Map, WcsGeom
-from regions import CircleSkyRegion, PointSkyRegion, SkyRegion
+from regions import SkyRegion
 
 from ..adapters.exclusion import (
     Exclusion,
@@ -65,11 +63,3 @@ def _image(geom: Geom) -> Geom:
     return WcsGeom.create(
         skydir=geom.center_skydir.icrs, width=REFLECTED_WIDTH, binsz=REFLECTED_BINSZ, proj="TAN"
     )
-
-
-def sky_region(circle: SpatialCircleConfig) -> SkyRegion:
-    """A configured circle; with no radius, the point at its centre."""
-    centre = SkyCoord(circle.lon, circle.lat, frame=circle.frame)
-    if circle.radius is None:
-        return PointSkyRegion(centre)
-    return CircleSkyRegion(centre, circle.radius)

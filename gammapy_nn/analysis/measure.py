@@ -9,7 +9,13 @@ from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.estimators import ExcessMapEstimator
 from gammapy.maps import Map, MapAxis, WcsGeom
 from gammapy.modeling import Fit
-from gammapy.modeling.models import FoVBackgroundModel, Models, PowerLawSpectralModel, SkyModel
+from gammapy.modeling.models import (
+    DatasetModels,
+    FoVBackgroundModel,
+    Models,
+    PowerLawSpectralModel,
+    SkyModel,
+)
 from gammapy.stats import CashCountsStatistic, WStatCountsStatistic
 from regions import SkyRegion
 from scipy.ndimage import distance_transform_edt
@@ -39,6 +45,14 @@ def power_law(axis: MapAxis) -> SkyModel:
     amplitude = 1e-11 * reference.value**-2.5 * u.Unit("cm-2 s-1 TeV-1")
     spectrum = PowerLawSpectralModel(index=2.5, amplitude=amplitude, reference=reference)
     return SkyModel(spectrum, name="source")
+
+
+def sky_models(models: DatasetModels | None) -> Models:
+    """Copies of ``models`` without the background norms, to set on datasets of any name."""
+    sky = Models([m for m in Models(models).copy() if not isinstance(m, FoVBackgroundModel)])
+    for model in sky:
+        model.datasets_names = None
+    return sky
 
 
 def set_first_steps(models: Models) -> None:
@@ -101,9 +115,7 @@ def fit_spectrum(
         raise ValueError("a ring works on the image")
     if dataset.exposure is None or not dataset.exposure.data.any():
         raise ValueError("the runs' responses do not cover the whole field")
-    sky = Models([m for m in models.copy() if not isinstance(m, FoVBackgroundModel)])
-    for model in sky:
-        model.datasets_names = None
+    sky = sky_models(models)
     if is_map and sky[source].spatial_model is not None:
         set_first_steps(sky)
         kind, dataset = "3d", dataset.copy(name=dataset.name)

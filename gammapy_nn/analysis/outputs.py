@@ -1,41 +1,50 @@
-"""The files that a workflow writes."""
+"""The files that a workflow writes: one list, checked before the work and written after it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gammapy.modeling.models import Models
 from gammapy.utils.scripts import to_yaml, write_yaml
 
-from ..estimators import SeparationResult
 from ..estimators.flux import possible_model_images
 from ..utils.files import expand
 from ..utils.job import Job
-from .backgrounds import learns
 from .config import NNAnalysisConfig
 from .core import NNAnalysis
+from .parameters import learns
 from .report import Report
 
-REPORT, INDEX, CACHE, DATASETS = "report.html", "datasets.yaml", "cache", "datasets"
-CONTENTS = {
-    REPORT: "This page",
-    "config-used.yaml": "The configuration, with every default",
-    "runs.ecsv": "Diagnostics of each run: Table.read",
-    "background-maker.fits": "The learnt acceptance: NNBackgroundMaker.read",
-    "background-models.yaml": "The background norms that belong to the datasets: Models.read",
-    "excess-map.fits": "Excess and significance over the background: FluxMaps.read",
-    "best-fit-models.yaml": "The fitted models: Models.read",
-    "best-fit-models_covariance.dat": "Their covariance, which Models.read loads with them",
-    "flux-points.fits": "FluxPoints.read",
-    "light-curve.fits": "FluxPoints.read",
-    "separation.fits": "SeparationResult.read",
-    "separation-flux-points.fits": "The separated source's spectrum: FluxPoints.read",
-    "separation-flux-map.fits": "Its flux in each pixel: Map.read",
-    "separation-model.yaml": "Its model, whose images lie beside it: Models.read",
-    "separation-light-curve.ecsv": "Its light curve: Table.read",
-    "comparison.ecsv": "The background methods side by side: Table.read",
-}
-Place = Callable[[str], Path]
+REPORT, CONFIG, INDEX = "report.html", "config-used.yaml", "datasets.yaml"
+CACHE, DATASETS = "cache", "datasets"
+
+Writer = Callable[[Path], Any]
+
+
+@dataclass
+class Output:
+    """One result of a workflow.
+
+    Attributes
+    ----------
+    name : str
+        Of its file in ``general.outdir``.
+    description : str
+        For the report: what it holds, and what reads it.
+    writer : callable
+        Given the finished analysis, the function that writes the file; None if the job has no
+        such result after all, as when the fit fails.
+    beside : list of `~pathlib.Path`
+        The files that may be written with it.
+    """
+
+    name: str
+    description: str
+    writer: Callable[[Any], Writer | None]
+    beside: Sequence[Path] = ()
 
 
 def wants_light_curve(config: NNAnalysisConfig) -> bool:
@@ -43,32 +52,47 @@ def wants_light_curve(config: NNAnalysisConfig) -> bool:
     return config.light_curve.energy_edges.nbins is not None
 
 
-def planned_files(config: NNAnalysisConfig, compare: bool) -> list[Path]:
-    """The results that a configuration can give, other than the datasets."""
-    folder, method = expand(config.general.outdir), config.datasets.background.method
-    separation = config.separation and config.separation.parameters
-    fit, flux = config.general.models_file is not None, bool(separation and separation.get("flux"))
-    parameters = config.datasets.background.parameters
-    written = {
-        REPORT: True,
-        "config-used.yaml": True,
-        "runs.ecsv": True,
-        "background-maker.fits": learns(method, parameters) or parameters.get("acceptance_file"),
-        "background-models.yaml": method == "fov_background" and not fit,
-        "excess-map.fits": config.datasets.type == "3d",
-        "best-fit-models.yaml": fit,
-        "best-fit-models_covariance.dat": fit,
-        "flux-points.fits": fit,
-        "light-curve.fits": fit and wants_light_curve(config),
-        "separation.fits": separation is not None,
-        "separation-flux-points.fits": flux,
-        "separation-flux-map.fits": flux,
-        "separation-model.yaml": flux,
-        "separation-light-curve.ecsv": bool(separation and separation.get("light_curve")),
-        "comparison.ecsv": compare,
-    }
-    images = possible_model_images(folder / "separation-model.yaml") if flux else []
-    return [*(folder / name for name in CONTENTS if written[name]), *images, index_file(config)]
+def planned_outputs(config: NNAnalysisConfig, compare: bool) -> Iterator[Output]:
+    """The results that a configuration asks for, other than the datasets and the report."""
+    folder, background = expand(config.general.outdir), config.datasets.background
+    yield Output("runs.ecsv", "Diagnostics of each run: Table.read", lambda a: a.runs.write)
+    parameters = background.parameters
+    if learns(background.method, parameters) or parameters.get("acceptance_file"):
+        yield Output(
+            "background-maker.fits",
+            "The learnt acceptance: NNBackgroundMaker.read",
+            lambda a: a.background_maker.write if a.background_maker.is_fitted else None,
+        )
+    if config.datasets.type == "3d":
+        yield Output(
+            "excess-map.fits",
+            "Excess and significance over the background: FluxMaps.read",
+            # As fluxes the maps need no reference model, which gammapy would link by absolute path.
+            lambda a: a.excess_map.to_hdulist(sed_type="flux").writeto,
+        )
+    if config.general.models_file is not None:
+        yield from _fit_outputs(config, folder)
+    elif background.method == "fov_background":
+        yield Output(
+            "background-models.yaml",
+            "The background norms that belong to the datasets: Models.read",
+            lambda a: _models_writer(a, write_covariance=False) if a.models else None,
+        )
+    if config.separation is not None:
+        yield from _separation_outputs(config.separation.parameters, folder)
+    if compare:
+        yield Output(
+            "comparison.ecsv",
+            "The background methods side by side: Table.read",
+            lambda a: a.comparison.table.write,
+        )
+
+
+def planned_files(config: NNAnalysisConfig, outputs: list[Output]) -> list[Path]:
+    """Every file of the job but the datasets, whose names are not yet known."""
+    folder = expand(config.general.outdir)
+    results = [path for output in outputs for path in (folder / output.name, *output.beside)]
+    return [folder / REPORT, folder / CONFIG, *results, index_file(config)]
 
 
 def index_file(config: NNAnalysisConfig) -> Path:
@@ -81,63 +105,84 @@ def dataset_file(config: NNAnalysisConfig, name: str) -> Path:
     return index_file(config).parent / DATASETS / f"{name}.fits"
 
 
-def write_outputs(job: Job, analysis: NNAnalysis, report: Report) -> None:
-    """Hand every result that ``analysis`` has to the ``job``."""
-    index = index_file(analysis.config)
-    files = {os.path.relpath(index, job.folder): "The datasets: Datasets.read"}
-    files[REPORT] = CONTENTS[REPORT]
+def write_outputs(job: Job, outputs: list[Output], analysis: NNAnalysis, report: Report) -> None:
+    """Hand the datasets, the ``outputs`` and, last, the report to the ``job``."""
+    job.write(job.folder / CONFIG, report.config_text)
+    _write_datasets(job, analysis)
+    files = {
+        os.path.relpath(index_file(analysis.config), job.folder): "The datasets: Datasets.read",
+        REPORT: "This page",
+        CONFIG: "The configuration, with every default",
+    }
+    for output in outputs:
+        if (writer := output.writer(analysis)) is not None:
+            job.write(job.folder / output.name, writer)
+            files[output.name] = output.description
+    job.write(job.folder / REPORT, report.render(analysis, files))
 
-    def place(name: str) -> Path:
-        if name in CONTENTS:
-            files[name] = CONTENTS[name]
-        return job.place(job.folder / name)
 
-    place("config-used.yaml").write_text(report.config_text, encoding="utf-8")
-    entries = []
+def _write_datasets(job: Job, analysis: NNAnalysis) -> None:
+    index, entries = index_file(analysis.config), []
     for dataset in analysis.datasets:
         path = dataset_file(analysis.config, dataset.name)
-        dataset.write(job.place(path), checksum=True)
+        job.write(path, partial(dataset.write, checksum=True))
         entries.append(dataset.to_dict() | {"filename": path.relative_to(index.parent).as_posix()})
-    write_yaml(to_yaml({"datasets": entries}), job.place(index), checksum=True)
-    _write_results(analysis, place)
-    place(REPORT).write_text(report.render(analysis, files), encoding="utf-8")
+    job.write(index, partial(write_yaml, to_yaml({"datasets": entries}), checksum=True))
 
 
-def _write_results(analysis: NNAnalysis, place: Place) -> None:
-    assert analysis.runs is not None
-    method = analysis.config.datasets.background.method
-    analysis.runs.write(place("runs.ecsv"))
-    if getattr(maker := analysis.background_maker, "is_fitted", False):
-        maker.write(place("background-maker.fits"))  # type: ignore[union-attr]
-    if analysis.excess_map is not None:
-        # As fluxes the maps need no reference model, which gammapy would link by absolute path.
-        analysis.excess_map.to_hdulist(sed_type="flux").writeto(place("excess-map.fits"))
-    if analysis.fit_result is not None and analysis.fit_result.success:
-        path = place("best-fit-models.yaml")
-        Models(analysis.models).write(path, checksum=True)
-        covariance = path.with_name("best-fit-models_covariance.dat")
-        covariance.rename(place(covariance.name))
-    elif analysis.fit_result is None and method == "fov_background" and analysis.models:
-        path = place("background-models.yaml")
-        Models(analysis.models).write(path, write_covariance=False, checksum=True)
-    if analysis.flux_points is not None:
-        analysis.flux_points.data.write(place("flux-points.fits"))
-    if analysis.light_curve is not None:
-        analysis.light_curve.write(place("light-curve.fits"), format="lightcurve")
-    if analysis.separation is not None:
-        _write_separation(analysis.separation, place)
-    if analysis.comparison is not None:
-        analysis.comparison.table.write(place("comparison.ecsv"))
+def _models_writer(analysis: NNAnalysis, **options: Any) -> Writer:
+    return partial(Models(analysis.models).write, checksum=True, **options)
 
 
-def _write_separation(result: SeparationResult, place: Place) -> None:
-    result.write(place("separation.fits"))
-    if result.components["source"].flux is not None:
-        result.flux_points.write(place("separation-flux-points.fits"), sed_type="dnde")
-        result.flux_map.write(place("separation-flux-map.fits"))
-        if result.sources:
-            result.write_model(path := place("separation-model.yaml"))
-            for image in list(path.parent.glob("*.fits")):
-                image.rename(place(image.name))
-    if result.light_curve is not None:
-        result.light_curve.table.write(place("separation-light-curve.ecsv"))
+def _fit_outputs(config: NNAnalysisConfig, folder: Path) -> Iterator[Output]:
+    yield Output(
+        "best-fit-models.yaml",
+        "The fitted models, whose covariance lies beside them: Models.read",
+        lambda a: _models_writer(a) if a.fit_result.success else None,
+        [folder / "best-fit-models_covariance.dat"],
+    )
+    yield Output(
+        "flux-points.fits",
+        "FluxPoints.read",
+        lambda a: a.flux_points.data.write if a.fit_result.success else None,
+    )
+    if wants_light_curve(config):
+        yield Output(
+            "light-curve.fits",
+            "FluxPoints.read",
+            lambda a: (
+                partial(a.light_curve.write, format="lightcurve") if a.fit_result.success else None
+            ),
+        )
+
+
+def _separation_outputs(parameters: dict, folder: Path) -> Iterator[Output]:
+    def has_flux(analysis: Any) -> bool:
+        return analysis.separation.components["source"].flux is not None
+
+    yield Output("separation.fits", "SeparationResult.read", lambda a: a.separation.write)
+    if parameters.get("flux"):
+        yield Output(
+            "separation-flux-points.fits",
+            "The separated source's spectrum: FluxPoints.read",
+            lambda a: (
+                partial(a.separation.flux_points.write, sed_type="dnde") if has_flux(a) else None
+            ),
+        )
+        yield Output(
+            "separation-flux-map.fits",
+            "Its flux in each pixel: Map.read",
+            lambda a: a.separation.flux_map.write if has_flux(a) else None,
+        )
+        yield Output(
+            "separation-model.yaml",
+            "Its model, whose images lie beside it: Models.read",
+            lambda a: a.separation.write_model if has_flux(a) and a.separation.sources else None,
+            possible_model_images(folder / "separation-model.yaml"),
+        )
+    if parameters.get("light_curve"):
+        yield Output(
+            "separation-light-curve.ecsv",
+            "Its light curve: Table.read",
+            lambda a: a.separation.light_curve.table.write if a.separation.light_curve else None,
+        )

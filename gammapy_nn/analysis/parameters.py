@@ -66,6 +66,12 @@ def method_arguments(method: str) -> dict[str, Any]:
     return arguments(gammapy_nn.NNBackgroundMaker) | ADDED["nn"]
 
 
+def learns(method: str | None, parameters: dict) -> bool:
+    """Whether the maker is to be fitted on the selected runs."""
+    ours = method is not None and method not in STOCK_CLASSES
+    return ours and parameters.get("learn", True) and not parameters.get("acceptance_file")
+
+
 def check_background_parameters(method: str, parameters: dict) -> None:
     """Refuse what ``method`` does not take.
 

@@ -8,23 +8,30 @@ from pathlib import Path
 from typing import Any
 
 from gammapy.analysis import AnalysisConfig
-from gammapy.modeling.models import ModelBase, Models, SkyModel
+from gammapy.modeling.models import Models, SkyModel
 
-from ..utils.config import read_yaml
+from ..utils.config import section
 from ..utils.files import PathLike, check_folder, check_outputs, expand, naming_full_disk
 from ..utils.job import Job, hold_folder
 from ..utils.offline import offline
 from .cache import clear_partial_files
-from .checks import section
 from .config import CompareConfig, NNAnalysisConfig
 from .core import NNAnalysis
-from .inputs import named_files, store_files
+from .inputs import named_files, read_models, store_files
 from .measure import set_first_steps, source_name
-from .outputs import CACHE, REPORT, dataset_file, planned_files, wants_light_curve, write_outputs
-from .parameters import check_names
+from .outputs import (
+    CACHE,
+    REPORT,
+    dataset_file,
+    planned_files,
+    planned_outputs,
+    wants_light_curve,
+    write_outputs,
+)
 from .plots import safe_range
 from .report import Report
 from .selection import open_data_store, run_names
+from .status import failed_checks, separation_summary
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +65,21 @@ def run_workflow(
     -------
     analysis : `NNAnalysis`
         With the results as its attributes.
+
+    Examples
+    --------
+    ::
+
+        analysis = run_workflow("crab.yaml", overwrite=True, progress=print)
+        analysis.flux_points.plot_fit()
     """
     if not isinstance(config, dict | AnalysisConfig):
         config, config_file = NNAnalysisConfig.read(config), config
     settings = NNAnalysisConfig.of(config).model_copy(deep=True)
     if compare and settings.compare is None:
         settings.compare = CompareConfig()
-    general, planned = settings.general, planned_files(settings, compare)
+    outputs = list(planned_outputs(settings, compare))
+    general, planned = settings.general, planned_files(settings, outputs)
     inputs = [*named_files(settings), *filter(None, [config_file])]
     job = Job(general.outdir, planned, inputs, overwrite, "workflow")
     cache = check_folder(general.cache_dir or job.folder / CACHE)
@@ -84,7 +99,9 @@ def run_workflow(
         clear_partial_files(cache)
         _analyse(analysis, models, compare, report)
         with _step(analysis, f"Writing the results to {job.folder}"), naming_full_disk(job.folder):
-            write_outputs(job, analysis, report)
+            write_outputs(job, outputs, analysis, report)
+    for warning in failed_checks(analysis):
+        progress(f"Warning: {warning}")
     if analysis.fit_result is not None and not analysis.fit_result.success:
         raise RuntimeError(
             f"The fit did not converge. Check the starting values in {general.models_file}. "
@@ -118,7 +135,7 @@ def _analyse(analysis: NNAnalysis, models: Models | None, compare: bool, report:
             analysis.get_excess_map()
     if settings.separation is not None:
         with _step(analysis, "Separating source and background"):
-            analysis.get_separation()
+            progress(separation_summary(analysis.get_separation()))
     if models is None:
         note("No general.models_file is set, so the fit and the flux points are skipped.")
     else:
@@ -143,18 +160,7 @@ def _read_models(config: NNAnalysisConfig) -> Models | None:
         return None
     path = expand(config.general.models_file).absolute()
     with section("general.models_file"):
-        if not (components := read_yaml(path).get("components")):
-            raise ValueError(f"{path} has no 'components', so it is no file of gammapy models")
-        try:
-            models = Models.read(path)
-        except Exception as error:  # gammapy checks nothing, so any error can come
-            raise ValueError(f"cannot read {path}: {type(error).__name__}: {error}") from error
-        for component, model in zip(components, models, strict=True):
-            _check_parameter_names(component, model)
-    # gammapy strips the folder from templates that lie beside the file, and would write them anew.
-    for part in (part for model in models for part in getattr(model, "_models", [model])):
-        if getattr(part, "filename", None) and (path.parent / part.filename).is_file():
-            part.filename = str(path.parent / part.filename)
+        models = read_models(path)
     for key in ["flux_points"] + ["light_curve"] * wants_light_curve(config):
         with section(f"{key}.source"):
             getattr(config, key).source = source_name(models, getattr(config, key).source)
@@ -162,14 +168,6 @@ def _read_models(config: NNAnalysisConfig) -> Models | None:
         if isinstance(model, SkyModel) and config.datasets.type == "3d" and not model.spatial_model:
             raise ValueError(f"{path}: a 3d fit needs a spatial model for {model.name!r}.")
     return models
-
-
-def _check_parameter_names(component: dict, model: ModelBase) -> None:
-    """gammapy passes over a parameter that it does not know, and takes the default."""
-    for kind in ("spectral", "spatial", "temporal"):
-        if (part := getattr(model, f"{kind}_model", None)) is not None:
-            given = (component.get(kind) or {}).get("parameters") or []
-            check_names({p["name"]: None for p in given}, dict.fromkeys(part.parameters.names))
 
 
 def _fit(analysis: NNAnalysis, models: Models, note: Callable[[str], None]) -> None:

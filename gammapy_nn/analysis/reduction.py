@@ -1,134 +1,140 @@
-"""From one observation to its dataset, and from many to their stack."""
+"""From one observation to its dataset: gammapy's makers, in the order that its `Analysis` has."""
 
 import copy
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from astropy import units as u
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import DatasetsMaker, Maker, SafeMaskMaker
-from gammapy.utils.fits import LazyFitsData
 
-from ..utils.offline import offline
-from .selection import find_damage
+from .status import SUSPECT
 
-
-@contextmanager
-def logged_warnings() -> Iterator[list[str]]:
-    """Collect the warnings that makers log in the block, which is how they report failure."""
-    messages: list[str] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if ".makers" in record.name and record.getMessage() not in messages:
-                messages.append(record.getMessage())
-
-    handler = Collector(logging.WARNING)
-    logging.root.addHandler(handler)
-    try:
-        yield messages
-    finally:
-        logging.root.removeHandler(handler)
-
-
-@contextmanager
-def naming_run(name: str, observation: Observation) -> Iterator[None]:
-    """Turn a failure into one that names the run and the cause, and can leave a worker."""
-    try:
-        with offline():
-            yield
-    except Exception as error:
-        cause = None if isinstance(error, OSError) and error.errno else find_damage(observation)
-        cause = cause or f"{type(error).__name__}: {error}"
-        raise RuntimeError(f"Run {name} failed: {cause}") from error
-
-
-class _ReadOnce(Observation):
-    aeff, edisp, psf, _bkg, _events = (LazyFitsData(cache=True) for _ in range(5))
-
-
-def reading_once(observation: Observation) -> Observation:
-    """A copy that keeps what it reads. gammapy opens the file anew at each of a dozen uses."""
-    observation = copy.copy(observation)
-    if type(observation) is Observation:
-        observation.__class__ = _ReadOnce
-    return observation
-
-
-@dataclass
-class Reduction:
-    """The makers of an analysis, in the order in which gammapy's `Analysis` runs them."""
-
-    reference: MapDataset
-    dataset_maker: Maker
-    safe_mask_maker: SafeMaskMaker
-    cutout_width: u.Quantity
-
-    def start(self, name: str, observation: Observation) -> MapDataset | None:
-        """The dataset that a background maker starts from; None if the run misses the map."""
-        is_map = not self.reference.counts.geom.is_region
-        maker = DatasetsMaker(
-            [self.dataset_maker], cutout_width=self.cutout_width if is_map else None
-        )
-        dataset = maker.make_dataset(self.reference, observation)
-        if dataset is None:
-            return None
-        dataset = dataset.copy(name=name)
-        return self.safe_mask_maker.run(dataset, observation) if is_map else dataset
-
-    def finish(
-        self, dataset: MapDataset, observation: Observation, background_maker: Maker | None
-    ) -> MapDataset | None:
-        """``dataset`` with its background; None if a spectrum has no OFF counts."""
-        is_spectrum = dataset.counts.geom.is_region
-        if is_spectrum and getattr(background_maker, "tag", None) == "NNBackgroundMaker":
-            # Ours fits the safe energies alone. "bkg-peak" has to wait for the background.
-            early = copy.copy(self.safe_mask_maker)
-            early.methods = early.methods - {"bkg-peak"}
-            dataset = early.run(dataset, observation)
-        if background_maker is not None:
-            dataset = background_maker.run(dataset=dataset, observation=observation)
-        if not is_spectrum:
-            return dataset
-        if background_maker is not None and dataset.counts_off is None:
-            return None
-        return self.safe_mask_maker.run(dataset, observation)
+STOCK_FAILURES = {
+    "FoVBackgroundMaker": "too few counts outside the exclusion mask, or no convergence",
+}
+"""Why a stock maker empties ``mask_safe``. Which of its causes applies, it only logs."""
 
 
 @dataclass
 class ReducedRun:
-    """A run's dataset, or None if it has none, and the warnings given while it was made."""
+    """What one background method made of one run.
 
+    Attributes
+    ----------
+    name : str
+        The run's id, and the dataset's name.
+    dataset : `~gammapy.datasets.MapDataset` or None
+        None if the run misses the map, or has no OFF region.
+    notes : list of str
+        Why the run is not used, or what is doubtful about it.
+    resumed : bool
+        Whether it comes from the cache.
+    seconds : float
+        CPU time of the background step.
+    """
+
+    name: str
     dataset: MapDataset | None
     notes: list[str] = field(default_factory=list)
     resumed: bool = False
+    seconds: float = 0.0
 
     @property
     def used(self) -> bool:
         """Whether any bin enters the analysis."""
         return self.dataset is not None and bool(self.dataset.mask_safe.data.any())
 
-    def summary(self, name: str, observation: Observation) -> dict[str, Any]:
-        """One row of diagnostics. Counts are summed over the safe bins."""
-        row: dict[str, Any] = {"name": name, "obs_id": observation.obs_id, "used": self.used}
-        if (dataset := self.dataset) is not None:
-            safe = dataset.mask_safe.data
-            background = background_of(dataset)
-            row["ontime"] = dataset.gti.time_sum.to_value("min")
-            if safe.any():
-                edges = dataset.counts.geom.axes["energy"].edges.to_value("TeV")
-                row["threshold"] = edges[np.flatnonzero(safe.any((1, 2)))[0]]
-            row["counts"] = int(dataset.counts.data[safe].sum(dtype=float))
-            if background is not None:
-                row["background"] = background[safe].sum(dtype=float)
-            table = dataset.meta_table
-            row |= {c: table[c][0] for c in table.colnames if c.startswith("NN_")}
-        return row | {"resumed": self.resumed, "notes": " ".join(self.notes)}
+    @property
+    def status(self) -> str:
+        """The ``NN_STATUS`` of our maker; "ok" where that has not run."""
+        table = None if self.dataset is None else self.dataset.meta_table
+        return str(table["NN_STATUS"][0]) if table and "NN_STATUS" in table.colnames else "ok"
+
+    @property
+    def suspect(self) -> bool:
+        """Whether the run is used, although its background failed a check."""
+        return self.used and self.status.startswith(SUSPECT)
+
+
+@dataclass
+class Reduction:
+    """How to make a run's map or spectrum, whichever method then gives its background.
+
+    Attributes
+    ----------
+    reference : `~gammapy.datasets.MapDataset` or `~gammapy.datasets.SpectrumDataset`
+        An empty dataset, which sets the geometry.
+    dataset_maker, safe_mask_maker : `~gammapy.makers.Maker`
+        gammapy's makers for it.
+    cutout_width : `~astropy.units.Quantity`, optional
+        Each run's map is cut to this width about its pointing. By default it is left whole.
+    """
+
+    reference: MapDataset
+    dataset_maker: Maker
+    safe_mask_maker: SafeMaskMaker
+    cutout_width: u.Quantity | None = None
+
+    @property
+    def is_map(self) -> bool:
+        """Whether it makes maps, not spectra."""
+        return not self.reference.counts.geom.is_region
+
+    def start(self, name: str, observation: Observation) -> ReducedRun:
+        """The run before any background maker. A map has its safe mask; a spectrum has none yet."""
+        width = self.cutout_width if self.is_map else None
+        maker = DatasetsMaker([self.dataset_maker], cutout_width=width)
+        dataset = maker.make_dataset(self.reference, observation)
+        if dataset is None:
+            return ReducedRun(name, None, ["It lies outside the FOV of the map."])
+        dataset = dataset.copy(name=name)
+        if self.is_map:
+            dataset = self.safe_mask_maker.run(dataset, observation)
+        return ReducedRun(name, dataset, self._missing_thresholds(observation))
+
+    def finish(self, run: ReducedRun, observation: Observation, maker: Maker | None) -> ReducedRun:
+        """``run``, as `start` left it, with the background of ``maker``. Its dataset may change."""
+        if (dataset := run.dataset) is None:
+            return run
+        if not self.is_map and is_ours(maker):
+            # Ours fits the safe energies alone. "bkg-peak" has to wait for the background.
+            early = copy.copy(self.safe_mask_maker)
+            early.methods = early.methods - {"bkg-peak"}
+            dataset = early.run(dataset, observation)
+        failure = None
+        if maker is not None:
+            had_safe_bins = dataset.mask_safe.data.any()
+            dataset = maker.run(dataset=dataset, observation=observation)
+            if not self.is_map and dataset.counts_off is None:
+                cause = "No OFF region was found outside the exclusion mask."
+                return ReducedRun(run.name, None, [cause, *run.notes])
+            if had_safe_bins and not dataset.mask_safe.data.any():
+                failure = _failure(maker, ReducedRun(run.name, dataset))
+        if not self.is_map:
+            dataset = self.safe_mask_maker.run(dataset, observation)
+        run = ReducedRun(run.name, dataset, list(run.notes))
+        if not run.used:
+            run.notes.insert(0, failure or "The safe mask leaves no bin.")
+        elif run.suspect:
+            run.notes.insert(0, f"Its background is {run.status}.")
+        return run
+
+    def _missing_thresholds(self, observation: Observation) -> list[str]:
+        if "aeff-default" not in self.safe_mask_maker.methods:
+            return []
+        header = observation.aeff.meta
+        return [
+            f"Its effective area defines no {end} safe energy threshold."
+            for end, key in (("lower", "LO_THRES"), ("upper", "HI_THRES"))
+            if not header.get(key)
+        ]
+
+
+def is_ours(maker: Maker | None) -> bool:
+    """Whether ``maker`` is a `~gammapy_nn.NNBackgroundMaker`, without loading that."""
+    return maker is not None and maker.tag == "NNBackgroundMaker"
 
 
 def background_of(dataset: MapDataset) -> np.ndarray | None:
@@ -136,3 +142,8 @@ def background_of(dataset: MapDataset) -> np.ndarray | None:
     on_off = isinstance(dataset, MapDatasetOnOff)
     background = dataset.background if on_off else dataset.npred_background()
     return None if background is None else background.data
+
+
+def _failure(maker: Maker, run: ReducedRun) -> str:
+    cause = run.status if is_ours(maker) else STOCK_FAILURES.get(maker.tag, "no bin is left")
+    return f"{maker.tag} failed: {cause}."

@@ -19,12 +19,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import __version__
+from ..adapters.stacking import stack_safe
 from . import plots
 from .config import NNAnalysisConfig
 from .core import NNAnalysis
-from .masks import sky_region
+from .from_config import sky_region
 from .measure import region_statistics
 from .reduction import background_of
+from .status import failed_checks, separation_summary
 
 PACKAGES = ("gammapy", "astropy", "regions", "numpy", "scipy", "torch")
 
@@ -61,7 +63,7 @@ class Section:
 
 
 class Report:
-    """Gathers the page as a job goes on. ``notes`` are shown at its top."""
+    """Gathers the page as a job goes on. ``notes`` are shown at its top, below `failed_checks`."""
 
     def __init__(self, config: NNAnalysisConfig) -> None:
         self.config_text = config.to_yaml()
@@ -80,7 +82,7 @@ class Report:
             )
         row = {"runs": len(used), "ontime": used["ontime"].sum() / 60}
         if analysis.config.datasets.type == "1d" and background_of(datasets[0]) is not None:
-            total = datasets[0] if len(datasets) == 1 else datasets.stack_reduce()
+            total = datasets[0] if len(datasets) == 1 else stack_safe(datasets)
             row |= region_statistics(total)
         else:
             row |= {k: float(used[k].sum()) for k in ("counts", "background") if k in used.colnames}
@@ -111,7 +113,11 @@ class Report:
         sections += [_provenance(analysis), Section("Configuration", verbatim=self.config_text)]
         template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
         return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
-            title=_title(analysis), config=config, notes=self.notes, sections=sections
+            title=_title(analysis),
+            config=config,
+            warnings=failed_checks(analysis),
+            notes=self.notes,
+            sections=sections,
         )
 
 
@@ -171,7 +177,14 @@ def _light_curve(analysis: NNAnalysis) -> Section | None:
 def _separation(analysis: NNAnalysis) -> Section | None:
     if (result := analysis.separation) is None:
         return None
-    section = Section("Separation", verbatim=str(result).split("\n\n", 1)[-1])
+    of_stack = list(result.runs["name"]) == ["stacked"]
+    section = Section(
+        "Separation",
+        "Of the stack, which cannot tell the sky from structure that is fixed in the camera."
+        if of_stack
+        else "Of all runs in one fit.",
+        separation_summary(result).split("\n\n", 1)[-1],
+    )
     section.add_figure("The counts, as source and background.", result.peek())
     if len(result.sources) > 1:
         section.add_figure("Each source.", result.plot_sources())

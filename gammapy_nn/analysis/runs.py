@@ -1,146 +1,138 @@
-"""The loop over runs: learn from all of them, then reduce each, in parallel and resumably."""
+"""The loop over runs, for one background method or several, in parallel and resumably."""
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import copy
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-from astropy.table import Table
 from gammapy.data import Observation
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import MapDataset
 from gammapy.makers import Maker
 
-from ..adapters.repeats import check_distinct_runs
-from ..adapters.stacking import Stack
-from ..makers import maker_file
-from ..utils.files import expand
 from ..utils.offline import offline
 from ..utils.parallel import ordered_map
-from .backgrounds import learn, learns
-from .cache import MAKER_FILES, CachedRun, digest, may_replace, observation_digests, settings_digest
-from .config import NNAnalysisConfig
-from .reduction import ReducedRun, Reduction, logged_warnings, naming_run, reading_once
-from .selection import run_names
-
-log = logging.getLogger(__name__)
-
-Task = tuple[str, Observation, CachedRun | None]
-UNITS = {"ontime": "min", "threshold": "TeV"}
+from .cache import RunCache
+from .reduction import ReducedRun, Reduction
+from .selection import find_damage, run_names
 
 
 @dataclass
-class RunWorker:
-    """What each worker holds: it takes a run from the cache, or reduces it and keeps it there."""
+class Method:
+    """One way from a run to a dataset with a background.
+
+    Attributes
+    ----------
+    reduction : `Reduction`
+        Methods that hold the same one share its work.
+    maker : `~gammapy.makers.Maker`, optional
+        Of the background. With none, a map keeps that of its IRFs.
+    on_image : bool, optional
+        Sum the map over energy first, as rings need.
+    cache : `RunCache`, optional
+        Where finished runs are kept.
+    """
 
     reduction: Reduction
-    maker: Maker | None
-
-    def __call__(self, task: Task) -> tuple[ReducedRun, dict[str, Any]]:
-        name, observation, cached = task
-        with naming_run(name, observation):
-            run = cached.load(name) if cached else None
-            if run is None:
-                observation = reading_once(observation)
-                with logged_warnings() as notes:
-                    dataset = self.reduction.start(name, observation)
-                    if dataset is not None:
-                        dataset = self.reduction.finish(dataset, observation, self.maker)
-                run = ReducedRun(dataset, notes)
-                if cached:
-                    cached.save(run)
-            return run, run.summary(name, observation)
+    maker: Maker | None = None
+    on_image: bool = False
+    cache: RunCache | None = None
 
 
-@offline()
 def reduce_runs(
     observations: Sequence[Observation],
-    reduction: Reduction,
-    maker: Maker | None,
-    stack: Stack | None,
-    config: NNAnalysisConfig,
-    progress: Callable[[str], Any],
-) -> tuple[Datasets, Table, Maker | None]:
-    """The datasets, or their ``stack``; a row of diagnostics for each run; the maker as used."""
-    general, background = config.general, config.datasets.background
-    check_distinct_runs(observations)
-    names = run_names(observations)
-    folder = expand(general.cache_dir or "").absolute()
-    settings = settings_digest(config) if general.cache_dir else None
-    inputs = observation_digests(observations) if settings else [None] * len(names)
-    if learns(background.method, background.parameters):
-        # What is learnt from all runs enters each of them.
-        settings = digest(settings, inputs) if all(inputs) else None
-        kept = folder / f"maker-{settings[:32]}.fits" if settings else None
-        maker = _learnt(maker, observations, kept, config, progress)
-    elif config.datasets.type == "1d" and len(names) > 1 and not getattr(maker, "is_fitted", True):
-        log.warning(
-            "With 'learn: false' the background of each spectrum rests on its run alone, and has "
-            "a wider error than with 'learn: true'."
-        )
-    tasks = [
-        (name, observation, CachedRun(folder / f"run-{name}.fits", digest(settings, key)))
-        if settings and key
-        else (name, observation, None)
-        for name, observation, key in zip(names, observations, inputs, strict=True)
-    ]
-    datasets: list[MapDataset] = []
-    rows = []
-    results = ordered_map(
-        RunWorker(reduction, maker),
-        tasks,
-        general.n_jobs,
-        general.parallel_backend,
-        lambda task: f"run {task[0]}",
-    )
-    for run, row in results:
-        rows.append(row)
-        state = "kept from an earlier job" if run.resumed else "reduced"
-        state += "" if run.used else ", not used"
-        progress(f"Run {row['name']} ({len(rows)}/{len(tasks)}): {state}")
-        if run.dataset is not None:
-            (stack.add if stack else datasets.append)(run.dataset)
-    if not any(row["used"] for row in rows):
-        cause = rows[0]["notes"] or "The safe mask leaves no bin."
-        raise ValueError(f"None of the {len(rows)} runs can be used. Run {names[0]}: {cause}")
-    return Datasets([stack.result()] if stack else datasets), _table(rows), maker
+    methods: Mapping[str, Method],
+    n_jobs: int | None = None,
+    backend: str | None = None,
+    tolerant: bool = False,
+) -> Iterator[dict[str, ReducedRun]]:
+    """Yield `reduce_run` of each run in order, with only a few in memory at a time."""
+    tasks = list(zip(run_names(observations), observations, strict=True))
+    work = partial(_reduce_task, methods, tolerant)
+    return ordered_map(work, tasks, n_jobs, backend, lambda task: f"run {task[0]}")
 
 
-def _learnt(
-    maker: Any,
-    observations: Sequence[Observation],
-    kept: Path | None,
-    config: NNAnalysisConfig,
-    progress: Callable[[str], Any],
-) -> Maker:
-    if kept and kept.exists():
-        try:
-            earlier = type(maker).read(kept)
-        except ValueError as error:
-            log.info("The acceptance is learnt again. %s", error)
-        else:
-            progress("The learnt acceptance is kept from an earlier job")
-            earlier.exclusion_mask = maker.exclusion_mask
-            return earlier
-    progress(f"Learning the acceptance from {len(observations)} runs")
-    learn(maker, observations, config.general.n_jobs, config.general.parallel_backend)
-    if kept:
-        for old in kept.parent.glob(MAKER_FILES):
-            if may_replace(old, maker_file.KIND):
-                old.unlink(missing_ok=True)
-        if not kept.exists():
-            maker.write(kept)
-    return maker
+def reduce_run(
+    name: str, observation: Observation, methods: Mapping[str, Method], tolerant: bool = False
+) -> dict[str, ReducedRun]:
+    """What each of ``methods`` makes of one run.
+
+    An error names the run and its cause. If ``tolerant``, a maker's error only leaves the run out
+    of that method, with a note; a damaged file is still an error.
+    """
+    with naming_run(name, observation):
+        kept = {key: m.cache.load(name) for key, m in methods.items() if m.cache}
+        runs = {key: run for key, run in kept.items() if run}
+        if not (pending := {key: m for key, m in methods.items() if key not in runs}):
+            return runs
+        loaded = _in_memory(observation, list(pending.values()))
+        attempt = partial(_attempt, name, tolerant)
+        started: dict[int, ReducedRun] = {}
+        for key, method in pending.items():
+            if (shared := id(method.reduction)) not in started:
+                started[shared] = attempt(method.reduction.start, name, loaded)
+            run = _own_copy(started[shared]) if len(pending) > 1 else started[shared]
+            if method.on_image:
+                run = _as_image(run)
+            clock = time.process_time()
+            runs[key] = attempt(method.reduction.finish, run, loaded, method.maker)
+            runs[key].seconds = time.process_time() - clock
+            if method.cache:
+                method.cache.save(runs[key])
+        return runs
 
 
-def _table(rows: list[dict[str, Any]]) -> Table:
-    fullest = max(rows, key=len)
-    names = dict.fromkeys(name for row in (fullest, *rows) for name in row)
-    table = Table()
-    for name in names:
-        known = next(row[name] for row in rows if name in row)
-        absent = np.full_like(known, np.nan if isinstance(known, float) else type(known)())
-        table[name] = np.array([row.get(name, absent) for row in rows])
-        table[name].unit = UNITS.get(name)
-    return table
+@contextmanager
+def naming_run(name: str, observation: Observation) -> Iterator[None]:
+    """Turn a failure into one that names the run and the cause, and can leave a worker."""
+    try:
+        with offline():
+            yield
+    except Exception as error:
+        cause = None if isinstance(error, OSError) and error.errno else find_damage(observation)
+        cause = cause or f"{type(error).__name__}: {error}"
+        raise RuntimeError(f"Run {name} failed: {cause}") from error
+
+
+def _reduce_task(
+    methods: Mapping[str, Method], tolerant: bool, task: tuple[str, Observation]
+) -> dict[str, ReducedRun]:
+    return reduce_run(*task, methods, tolerant)
+
+
+def _in_memory(observation: Observation, methods: list[Method]) -> Observation:
+    """A copy that holds the parts in use. gammapy opens the file anew at each of a dozen uses."""
+    maps = {name for method in methods for name in method.reduction.dataset_maker.selection}
+    parts = {"events", "aeff"} | maps & {"psf", "edisp"}
+    if "background" in maps or any(getattr(m.maker, "use_irf", False) for m in methods):
+        parts.add("bkg")
+    loaded = copy.copy(observation)
+    for part in sorted(parts.intersection(observation.available_hdus)):
+        setattr(loaded, part, getattr(observation, part))
+    return loaded
+
+
+def _own_copy(run: ReducedRun) -> ReducedRun:
+    """Makers write into the dataset that they are given."""
+    return replace(run, dataset=run.dataset and run.dataset.copy(name=run.name))
+
+
+def _as_image(run: ReducedRun) -> ReducedRun:
+    if run.dataset is None:
+        return run
+    maps = {key: getattr(run.dataset, key) for key in ("counts", "background", "mask_safe", "gti")}
+    return replace(run, dataset=MapDataset(**maps).to_image(name=run.name))
+
+
+def _attempt(
+    name: str, tolerant: bool, step: Callable[..., ReducedRun], *arguments: Any
+) -> ReducedRun:
+    """The result of ``step``. Stock makers refuse data with errors of every kind."""
+    try:
+        return step(*arguments)
+    except Exception as error:
+        if isinstance(error, OSError) or not tolerant:
+            raise
+        return ReducedRun(name, None, [f"{type(error).__name__}: {error}"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gammapy.analysis.config import ObservationsConfig
-from gammapy.data import DataStore, Observation
+from gammapy.data import DataStore, Observation, Observations
 from gammapy.utils.fits import HDULocation
 
 from ..utils.files import PathLike, existing_file, expand
@@ -63,6 +63,21 @@ def read_run_list(path: PathLike, known: Sequence[int]) -> list[int]:
     return [int(row[0].removesuffix(".0")) for _, row in rows]
 
 
+def select_observations(store: DataStore, settings: ObservationsConfig) -> Observations:
+    """The runs, or their parts within ``obs_time``. A file that is needed must be there."""
+    ids, times = select_ids(store, settings), settings.obs_time
+    runs = store.get_observations(ids, skip_missing=True, required_irf=settings.required_irf)
+    if times.start is not None:
+        runs = runs.select_time(list(zip(times.start.ravel(), times.stop.ravel(), strict=True)))
+    for obs_id in dict.fromkeys(run.obs_id for run in runs):
+        for kind in ("events", "gti", *settings.required_irf):
+            location = store.hdu_table.hdu_location(obs_id, kind)
+            if not location.path().is_file():
+                path = Path(location.base_dir, location.file_dir, location.file_name)
+                raise FileNotFoundError(f"Run {obs_id}: no such {kind} file: {path}")
+    return runs
+
+
 def select_ids(store: DataStore, settings: ObservationsConfig) -> list[int]:
     """The runs that gammapy would select. An unknown or repeated id is an error."""
     if settings.obs_ids and settings.obs_file is not None:
@@ -104,26 +119,14 @@ def why_none_selected(store: DataStore, settings: ObservationsConfig) -> str:
     return "none lies in observations.obs_time"
 
 
-def locations(observation: Observation) -> dict[str, HDULocation]:
-    """Where each part of ``observation`` is read from: "events", "aeff", "bkg" and so on."""
-    return {
-        name.strip("_").removesuffix("_hdu"): value
-        for name, value in vars(observation).items()
-        if isinstance(value, HDULocation)
-    }
-
-
-def check_files(observation: Observation, required: Sequence[str]) -> None:
-    """Refuse a run whose index names a file that is needed and not there."""
-    for kind, location in locations(observation).items():
-        if kind in ("events", "gti", *required) and not location.path().is_file():
-            path = Path(location.base_dir, location.file_dir, location.file_name)
-            raise FileNotFoundError(f"Run {observation.obs_id}: no such {kind} file: {path}")
+def locations(observation: Observation) -> list[HDULocation]:
+    """Where the parts of ``observation`` are read from. One made in memory has none."""
+    return [value for value in vars(observation).values() if isinstance(value, HDULocation)]
 
 
 def find_damage(observation: Observation) -> str | None:
     """What is wrong with a run's files, if anything. gammapy's errors do not name the file."""
-    for location in locations(observation).values():
+    for location in locations(observation):
         try:
             with open_fits(location.path(), "a DL3 file") as hdus:
                 hdus[location.hdu_name].data  # noqa: B018

@@ -1,4 +1,4 @@
-"""Reduced runs cut into intervals of time, without a new reduction for each."""
+"""What the separation is given: the runs behind a stack, and their intervals of time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,56 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from astropy import units as u
 from gammapy.data import GTI, Observation
-from gammapy.datasets import Datasets, MapDataset
+from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
 from gammapy.maps import Map
+from gammapy.modeling.models import FoVBackgroundModel
 
 from ..adapters.field import MAX_BINS
+from . import from_config
+from .config import NNAnalysisConfig
+from .measure import sky_models
 from .selection import run_names
 
 REMAINDER = 0.2
 """What is left at the end of a run joins the last interval, if it is below this share of one."""
+
+
+def runs_fit_in_memory(config: NNAnalysisConfig, observations: Sequence[Observation]) -> bool:
+    """Whether the estimator takes as many bins as the runs' cutouts can have."""
+    geom, settings = from_config.geometry(config), config.datasets.geom
+    side = math.ceil(float(2 * settings.selection.offset_max / settings.wcs.binsize))
+    n_energies, *pixels = geom.data_shape
+    return len(observations) * n_energies * math.prod(min(n, side) for n in pixels) <= MAX_BINS
+
+
+def in_place_of_stack(stack: MapDataset, runs: list[MapDataset]) -> Datasets | None:
+    """The used ``runs``, with the masks and sky models that ``stack`` has now.
+
+    None if ``stack`` is not their sum, as after a cutout or with simulated counts.
+    """
+    runs = [run for run in runs if run.mask_safe.data.any()]
+    if not _is_sum(stack, runs):
+        return None
+    sky, mask, given = sky_models(stack.models), stack.mask, []
+    for run in runs:
+        if isinstance(run, MapDatasetOnOff):  # as when it was stacked
+            run = run.to_map_dataset(name=run.name)
+        geom = run.counts.geom
+        part = geom.cutout_slices(stack.counts.geom)["parent-slices"]
+        run.mask_fit = None if mask is None else Map.from_geom(geom, data=mask.data[..., *part])
+        norm = [] if run.background_model is None else [run.background_model]
+        run.models = [*sky, *norm]
+        given.append(run)
+    return Datasets([run for run in given if run.mask.data.any()] or given)
+
+
+def _is_sum(stack: MapDataset, runs: list[MapDataset]) -> bool:
+    total = Map.from_geom(stack.counts.geom)
+    for run in runs:
+        if total.geom.axes != run.counts.geom.axes or not total.geom.is_aligned(run.counts.geom):
+            return False
+        total.stack(run.counts, weights=run.mask_safe)
+    return np.array_equal(total.data, stack.counts.data)
 
 
 def slice_runs(runs: Datasets, observations: Sequence[Observation], width: u.Quantity) -> Datasets:
@@ -38,6 +80,7 @@ def _slices(run: MapDataset, observation: Observation, width: u.Quantity) -> Ite
     steps = np.arange(1, math.ceil(float(span / width) - REMAINDER)) * width.to("s")
     edges = start + np.concatenate([[0] * u.s, steps, [span]])
     index = np.searchsorted(steps.value, (events.time - start).sec, side="right")
+    sky = [model for model in run.models or [] if not isinstance(model, FoVBackgroundModel)]
     for i in range(len(edges) - 1):
         good: GTI = gti.select_time(edges[i : i + 2])
         if not len(good.table):
@@ -55,6 +98,7 @@ def _slices(run: MapDataset, observation: Observation, width: u.Quantity) -> Ite
             mask_safe=run.mask_safe,
             mask_fit=run.mask_fit,
             gti=good,
+            models=sky or None,
             meta_table=run.meta_table,
             name=f"{run.name}.{i + 1}",
         )

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gammapy_nn
-from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig
+from gammapy_nn.analysis import NNAnalysis, NNAnalysisConfig, from_config
 from gammapy_nn.analysis.checks import check_selection, check_settings
 from tests.analysis.mock_store import settings
 
@@ -100,7 +100,7 @@ def test_changing_the_method_is_enough():
     assert "parameters: {method: 'scale'}" in text
     analysis = NNAnalysis(NNAnalysisConfig.from_yaml(text.replace("fov_background", "nn")))
     check_settings(analysis.config)
-    assert isinstance(analysis._create_background_maker(), gammapy_nn.NNBackgroundMaker)
+    assert isinstance(from_config.background_maker(analysis.config), gammapy_nn.NNBackgroundMaker)
 
 
 def test_gammapy_is_not_patched():

@@ -21,7 +21,7 @@ from gammapy.modeling.models import Models
 
 import gammapy_nn
 from gammapy_nn import NNBackgroundMaker, SeparationResult
-from gammapy_nn.analysis import NNAnalysisConfig, outputs, report
+from gammapy_nn.analysis import NNAnalysisConfig, report
 from gammapy_nn.analysis.checks import check_settings
 from gammapy_nn.scripts.main import cli
 from tests.analysis.mock_store import INDEX, assert_same, settings, source
@@ -146,13 +146,13 @@ def test_output_is_replaced_only_when_asked_and_never_mixed(store, no_figures):
 
 
 def test_a_full_disk_loses_nothing(store, no_figures, monkeypatch):
-    def full(analysis, place):
-        place("runs.ecsv").write_text("half")
+    def full(table, path):
+        path.write_text("half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     assert command(settings(store, **QUICK)).exit_code == 0
     before = results()
-    monkeypatch.setattr(outputs, "_write_results", full)
+    monkeypatch.setattr(Table, "write", full)
     result = command(settings(store, **QUICK), "--overwrite")
     assert result.exit_code == 1 and "No space left" in result.output
     assert results() == before

@@ -62,6 +62,7 @@ def command(
 
     from ...adapters.input_files import read_counts, read_exclusion
     from ...adapters.region_files import read_regions
+    from ...analysis.status import separation_summary
     from ...estimators import EnsembleSeparationEstimator
     from ...estimators.flux import possible_model_images
     from ...estimators.plots import overview_paths, save_overview
@@ -87,4 +88,5 @@ def command(
         result.write_model(model, overwrite)
     if plot:
         save_overview(result, plot, overwrite)
-    click.echo(f"{result}\nWrote {', '.join(path for path in (out, model, plot) if path)}")
+    click.echo(separation_summary(result))
+    click.echo(f"\nWrote {', '.join(path for path in (out, model, plot) if path)}")
