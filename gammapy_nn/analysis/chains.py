@@ -1,7 +1,9 @@
 """Reconstruction chains compared on the same runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,13 @@ from regions import CircleSkyRegion, SkyRegion
 from ..utils.files import PathLike, expand
 from ..utils.job import Job
 from ..utils.offline import offline
-from . import chains_plots
-from .chains_measure import METHODS, SHAPES, Chain
-from .chains_runs import common_chains
+from . import plots, point_source
+from .chains_reduction import METHODS, Chain
+from .chains_runs import common_chains, naming_chain
 
 __all__ = ["ChainComparison", "compare_chains"]
 
 TABLES = ("statistics", "positions", "spectra", "theta_squared", "sensitivity")
-PLOTS = ("theta_squared", "excess_maps", "spectra", "sensitivity")
 _FLUX_UNIT = u.Unit("cm-2 s-1 TeV-1")
 
 
@@ -51,6 +52,8 @@ class ChainComparison:
         The fitted spectral model of each row of ``spectra``; None where the fit failed.
     energy_range : `~astropy.units.Quantity`
         The reconstructed energies that were used.
+    warnings : list of str
+        The runs that are used although our background failed a check in them.
     """
 
     statistics: QTable
@@ -61,41 +64,58 @@ class ChainComparison:
     excess_maps: dict[str, Map]
     models: list[SpectralModel | None]
     energy_range: u.Quantity
+    warnings: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         tables = (self.statistics, self.positions, self.spectra)
-        return "\n\n".join("\n".join(t.pformat(max_lines=-1, max_width=-1)) for t in tables)
+        texts = ["\n".join(table.pformat(max_lines=-1, max_width=-1)) for table in tables]
+        return "\n\n".join([*texts, *(f"Warning: {text}" for text in self.warnings)])
 
     def plot_theta_squared(self) -> Figure:
         """ON and OFF counts against the squared angle from the target."""
-        return chains_plots.plot_theta_squared(self.theta_squared)
+        return plots.plot_theta_squared(self.theta_squared)
 
     def plot_excess_maps(self) -> Figure:
         """Each chain's excess map, with the fitted position."""
-        return chains_plots.plot_excess_maps(self.excess_maps, self.positions)
+        return plots.plot_excess_maps(self.excess_maps, self.positions)
 
     def plot_spectra(self, reference: SpectralModel | None = None) -> Figure:
         """The fitted spectra by zenith range and shape, and a ``reference`` if one is given."""
-        return chains_plots.plot_spectra(self.spectra, self.models, self.energy_range, reference)
+        return plots.plot_chain_spectra(self.spectra, self.models, self.energy_range, reference)
 
     def plot_sensitivity(self) -> Figure:
         """The differential sensitivity."""
-        return chains_plots.plot_sensitivity(self.sensitivity)
+        return plots.plot_sensitivity(self.sensitivity)
 
     def write(
         self, folder: PathLike, overwrite: bool = False, reference: SpectralModel | None = None
     ) -> None:
-        """Write ECSV tables, PNG plots, and ``excess_N.fits`` for each chain in turn."""
+        """Write ECSV tables, PNG plots, and ``excess_N.fits`` for each chain in turn.
+
+        Parameters
+        ----------
+        folder : str or `~pathlib.Path`
+            It is made if need be.
+        overwrite : bool, optional
+            Replace the files of an earlier comparison. Default is False.
+        reference : `~gammapy.modeling.models.SpectralModel`, optional
+            To draw beside the fitted spectra.
+        """
         folder = expand(folder)
-        maps = {f"excess_{n}.fits": image for n, image in enumerate(self.excess_maps.values(), 1)}
-        stored = {f"{name}.ecsv": getattr(self, name) for name in TABLES} | maps
-        files = [folder / name for name in (*stored, *(f"{name}.png" for name in PLOTS))]
-        with Job(folder, files, [], overwrite, "chains") as job:
-            for name, content in stored.items():
-                content.write(job.place(folder / name))
-            for name in PLOTS:
-                figure = getattr(self, f"plot_{name}")(*[reference] * (name == "spectra"))
-                chains_plots.save(figure, job.place(folder / f"{name}.png"))
+        writers = {folder / f"{name}.ecsv": getattr(self, name).write for name in TABLES}
+        for number, image in enumerate(self.excess_maps.values(), 1):
+            writers[folder / f"excess_{number}.fits"] = image.write
+        figures: dict[Path, Callable[[], Figure]] = {
+            folder / "theta_squared.png": self.plot_theta_squared,
+            folder / "excess_maps.png": self.plot_excess_maps,
+            folder / "spectra.png": partial(self.plot_spectra, reference),
+            folder / "sensitivity.png": self.plot_sensitivity,
+        }
+        with Job(folder, [*writers, *figures], [], overwrite, "chains") as job:
+            for path, writer in writers.items():
+                job.write(path, writer)
+            for path, draw in figures.items():
+                job.write(path, draw())
 
 
 def compare_chains(
@@ -129,6 +149,23 @@ def compare_chains(
         Spectra are fitted to all runs, and to those in each of these ranges.
     livetime : `~astropy.units.Quantity`, optional
         Of the sensitivity. Default is 50 h.
+
+    Returns
+    -------
+    comparison : `ChainComparison`
+
+    Examples
+    --------
+    ::
+
+        comparison = compare_chains({"forest": "dl3_forest", "network": "dl3_network"}, target)
+        print(comparison)
+        comparison.write("results")
+
+    References
+    ----------
+    *Application of Deep Learning methods to analysis of Imaging Atmospheric Cherenkov Telescopes
+    data*, section 7.
     """
     on_radius, target = u.Quantity(on_radius).to("deg"), target.icrs
     if not 0 < on_radius.value <= 1:
@@ -137,15 +174,15 @@ def compare_chains(
         regions = [CircleSkyRegion(target, 3 * on_radius), *exclusion]
         common = common_chains(chains, u.Quantity(energy_range), target, on_radius, regions)
         first = next(iter(common.values()))
-        axis, groups = first.axis, _zenith_groups(first.runs, zenith_edges)
+        axis, groups = first.axis, _zenith_groups(first.observations, zenith_edges)
         parts: dict[str, list[Table]] = {name: [] for name in TABLES}
         maps, models = {}, []
         for name, chain in common.items():
-            try:
+            with naming_chain(name):
                 tables, fitted = _measure(chain, groups, livetime)
-                maps[name] = chain.excess_map()
-            except ValueError as error:
-                raise ValueError(f"The chain {name!r}: {error}") from error
+                image = point_source.stacked_image(chain)
+                tables["positions"] = QTable([point_source.position(chain, image)])
+                maps[name] = point_source.excess_map(chain, image)
             models += fitted
             for kind, table in tables.items():
                 table.add_column(np.full(len(table), name), name="chain", index=0)
@@ -155,7 +192,23 @@ def compare_chains(
         for column in table.itercols():
             if column.dtype.kind == "f":
                 column.info.format = ".4f" if column.info.name in ("ra", "dec") else ".4g"
-    return ChainComparison(**joined, excess_maps=maps, models=models, energy_range=axis.bounds)
+    return ChainComparison(
+        **joined,
+        excess_maps=maps,
+        models=models,
+        energy_range=axis.bounds,
+        warnings=_suspect_runs(common),
+    )
+
+
+def _suspect_runs(chains: dict[str, Chain]) -> list[str]:
+    warnings = [
+        f"In the chain {name!r}, our background of run {run.name} is {run.status}."
+        for name, chain in chains.items()
+        for run in (*chain.spectra["nn"], *chain.maps)
+        if run.suspect
+    ]
+    return list(dict.fromkeys(warnings))
 
 
 def _zenith_groups(runs: Sequence[Observation], edges: u.Quantity | None) -> list[tuple[Any, ...]]:
@@ -192,15 +245,16 @@ def _measure(
 ) -> tuple[dict[str, Table], list[SpectralModel | None]]:
     rows, models = [], []
     for low, high, chosen in groups:
-        for shape in SHAPES:
-            model, stat = chain.spectrum(shape, chosen)
+        for shape in point_source.SHAPES:
+            model, stat = point_source.spectrum(chain, shape, chosen)
             where = {"zenith_min": low, "zenith_max": high, "n_runs": chosen.sum(), "shape": shape}
             rows.append(where | spectrum_row(model) | {"stat": stat})
             models.append(model)
     return {
-        "sensitivity": chain.sensitivity(livetime),
-        "statistics": QTable([{"method": name} | chain.statistics(name) for name in METHODS]),
-        "positions": QTable([chain.position()]),
+        "sensitivity": point_source.sensitivity(chain, livetime),
+        "statistics": QTable(
+            [{"method": name} | point_source.statistics(chain, name) for name in METHODS]
+        ),
         "spectra": QTable(rows),
-        "theta_squared": chain.theta_squared(),
+        "theta_squared": point_source.theta_squared(chain),
     }, models

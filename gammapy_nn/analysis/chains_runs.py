@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from astropy import units as u
@@ -12,14 +13,15 @@ from gammapy.maps import MapAxis
 from regions import SkyRegion
 
 from ..adapters.repeats import check_distinct_runs
-from ..makers.field_of_view import MIN_COUNTS
 from ..utils.files import PathLike
-from .chains_measure import METHODS, Chain
+from .chains_reduction import Chain, reduce_chain
 from .selection import open_data_store
 
 log = logging.getLogger(__name__)
 
 _BINS_PER_DECADE = 5
+MIN_EVENTS = 10
+"""A run with fewer events at safe energies gives no background."""
 
 Runs = dict[str, list[Observation]]
 
@@ -39,12 +41,17 @@ def common_chains(
             np.flatnonzero(~safe.any(1)).tolist(), "no energy bin is safe in all chains"
         )
         if not causes:
+            cut = {
+                name: [_within(run, axis, bins) for run, bins in zip(own, safe, strict=True)]
+                for name, own in runs.items()
+            }
+            causes = _too_few_events(cut)
+        if not causes:
             chains = {}
-            for name, own in runs.items():
-                cut = [_within(run, axis, bins) for run, bins in zip(own, safe, strict=True)]
-                chains[name] = Chain(cut, safe, axis, target, on_radius, exclusion)
-            causes = _too_few_events(chains) or _without_background(chains)
-            if not causes:
+            for name, own in cut.items():
+                with naming_chain(name):
+                    chains[name] = reduce_chain(own, safe, axis, target, on_radius, exclusion)
+            if not (causes := _without_background(chains)):
                 return chains
         for i, cause in causes.items():
             log.warning("Run %s is left out: %s.", next(iter(runs.values()))[i].obs_id, cause)
@@ -53,12 +60,21 @@ def common_chains(
         runs = {k: [run for i, run in enumerate(own) if i not in causes] for k, own in runs.items()}
 
 
-def _too_few_events(chains: dict[str, Chain]) -> dict[int, str]:
+@contextmanager
+def naming_chain(name: str) -> Iterator[None]:
+    """Name the chain in a fault that the block raises."""
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(f"The chain {name!r}: {error}") from error
+
+
+def _too_few_events(chains: Runs) -> dict[int, str]:
     return {
         i: f"it has only {len(run.events.table)} events at safe energies in the chain {name!r}"
-        for name, chain in chains.items()
-        for i, run in enumerate(chain.runs)
-        if len(run.events.table) < MIN_COUNTS
+        for name, runs in chains.items()
+        for i, run in enumerate(runs)
+        if len(run.events.table) < MIN_EVENTS
     }
 
 
@@ -66,15 +82,12 @@ def _without_background(chains: dict[str, Chain]) -> dict[int, str]:
     """The runs that a method fails on. If that is all of them, the method's row says so."""
     causes: dict[int, str] = {}
     for name, chain in chains.items():
-        for method in METHODS:
-            try:
-                failed = [not spectrum.mask_safe.data.any() for spectrum in chain.spectra(method)]
-            except ValueError as error:
-                raise ValueError(f"The chain {name!r}: {error}") from error
-            if not all(failed):
+        for method, runs in chain.spectra.items():
+            failed = [i for i, run in enumerate(runs) if not run.used]
+            if len(failed) < len(runs):
                 cause = f"the method {method} finds no background in the chain {name!r}"
-                causes |= dict.fromkeys(np.flatnonzero(failed).tolist(), cause)
-    return causes if len(causes) < len(chain.runs) else {}
+                causes |= dict.fromkeys(failed, cause)
+    return causes if len(causes) < len(chain.observations) else {}
 
 
 def _observations(given: Sequence[Observation] | PathLike) -> list[Observation]:

@@ -105,11 +105,14 @@ def fit_spectrum(
     dataset: MapDataset,
     models: Models,
     source: str,
-    on_region: SkyRegion,
-    containment_correction: bool,
-    fit_range: tuple[u.Quantity | None, u.Quantity | None],
+    on_region: SkyRegion | None = None,
+    containment_correction: bool = False,
+    fit_range: tuple[u.Quantity | None, u.Quantity | None] = (None, None),
 ) -> tuple[str, SkyModel]:
-    """The kind of fit, "3d" or "1d", and the fitted source. A ValueError says why there is none."""
+    """The kind of fit, "3d" or "1d", and the fitted source. A ValueError says why there is none.
+
+    A map is fitted in 3D if the source has a spatial model, and else within ``on_region``.
+    """
     is_map = not dataset.counts.geom.is_region
     if is_map and isinstance(dataset, MapDatasetOnOff):
         raise ValueError("a ring works on the image")

@@ -1,17 +1,19 @@
-"""Figures of an analysis, and of the comparison of methods."""
+"""Figures of an analysis, and of the comparisons of background methods and of chains."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from astropy import units as u
-from astropy.table import Table
+from astropy.coordinates import SkyCoord
+from astropy.table import QTable, Table
 from gammapy.datasets import MapDataset
 from gammapy.estimators import FluxPoints
 from gammapy.maps import Map
-from gammapy.modeling.models import SkyModel
+from gammapy.modeling.models import SkyModel, SpectralModel
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
@@ -23,6 +25,7 @@ from .parameters import METHODS
 from .reduction import background_of
 
 SED_UNIT = u.Unit("erg cm-2 s-1")
+SED_LABEL = r"$E^2\,dN/dE$ [erg cm$^{-2}$ s$^{-1}$]"
 
 
 @contextmanager
@@ -37,21 +40,41 @@ def plot_significance_maps(images: dict[str, Map], region: SkyRegion | None = No
     """Images side by side. The colours are linear up to 5 sigma, and logarithmic beyond."""
     if not images:
         raise ValueError("There is no significance map to show: no method ran on maps.")
-    columns = min(len(images), 2 if len(images) == 4 else 3)
-    rows = -(-len(images) // columns)
-    figure = plt.figure(figsize=(4.6 * columns + 1, 4.1 * rows), layout="constrained")
     peak = max(5, *(np.nan_to_num(image.data, posinf=0).max() for image in images.values()))
     scale = SymLogNorm(5, linscale=2, vmin=-peak, vmax=peak)
-    for i, (title, image) in enumerate(images.items(), 1):
-        ax = figure.add_subplot(rows, columns, i, projection=image.geom.wcs)
-        image.plot(ax=ax, cmap="RdBu_r", norm=scale)
-        ax.set(title=title, facecolor="0.85")
+    figure = _side_by_side(images, cmap="RdBu_r", norm=scale)
+    for ax, image in zip(figure.axes, images.values(), strict=True):
         if region is not None:
             region.to_pixel(image.geom.wcs).plot(ax=ax, edgecolor="black", linewidth=0.8)
     ticks = [t for t in (-5, -3, 0, 3, 5, 10, 20, 50, 100) if t <= peak]
     figure.colorbar(
         ax.images[0], ax=figure.axes, label="Significance", shrink=0.8, ticks=ticks, format="%g"
     )
+    return figure
+
+
+def plot_excess_maps(images: dict[str, Map], positions: QTable) -> Figure:
+    """Images side by side on one colour scale, each with its row of ``positions``."""
+    low = min(np.nanmin(image.data) for image in images.values())
+    high = max(np.nanmax(image.data) for image in images.values())
+    figure = _side_by_side(images, vmin=low, vmax=high)
+    for ax, image, row in zip(figure.axes, images.values(), positions, strict=True):
+        place = SkyCoord(row["ra"], row["dec"])
+        ax.plot(*image.geom.wcs.world_to_pixel(place), "c+")
+    figure.colorbar(ax.images[0], ax=figure.axes, label="Excess counts", shrink=0.8)
+    return figure
+
+
+def plot_theta_squared(table: QTable) -> Figure:
+    """ON counts as points, and the scaled OFF counts as dashed steps."""
+    figure, ax = plt.subplots(layout="constrained")
+    for style, rows in _by_chain(table):
+        edges = np.append(rows["theta2_min"].value, rows["theta2_max"][-1].value)
+        centres, counts = (edges[1:] + edges[:-1]) / 2, rows["counts"]
+        ax.errorbar(centres, counts, np.sqrt(counts), fmt="o", markersize=4, **style)
+        ax.stairs(rows["alpha"] * rows["counts_off"], edges, color=style["color"], linestyle="--")
+    ax.set(xlabel=r"$\theta^2$ [deg$^2$]", ylabel="ON counts (points) and background (dashed)")
+    ax.legend()
     return figure
 
 
@@ -80,29 +103,79 @@ def plot_spectra(
         raise ValueError("There is no spectrum to show: no method gave a fit.")
     ax = ax or plt.gca()
     for name, model in models.items():
-        plot_model(model, safe_range([datasets[name]]), ax, name)
+        plot_model(model.spectral_model, safe_range([datasets[name]]), ax, name, _colour(name))
     ax.legend()
     return ax
 
 
 @_shared_axes()
-def plot_model(model: SkyModel, bounds: u.Quantity, ax: Axes, label: str) -> None:
+def plot_chain_spectra(
+    table: QTable,
+    models: Sequence[SpectralModel | None],
+    bounds: u.Quantity,
+    reference: SpectralModel | None,
+) -> Figure:
+    """The model of each row of ``table``: panels by zenith range and shape, a colour by chain."""
+    table = QTable(table, copy=False)
+    table["model"] = np.arange(len(table))
+    n_ranges = len(table) // len(set(table["chain"])) // 2
+    figure, axes = plt.subplots(
+        n_ranges,
+        2,
+        figsize=(10, 3.6 * n_ranges + 0.4),
+        sharex=True,
+        sharey=True,
+        layout="constrained",
+    )
+    for style, rows in _by_chain(table):
+        for ax, row in zip(axes.flat, rows, strict=True):
+            low, high = row["zenith_min"].value, row["zenith_max"].value
+            ax.set_title(f"{row['shape']}, zenith {low:.0f} to {high:.0f} deg")
+            if (model := models[row["model"]]) is not None:
+                plot_model(model, bounds, ax, **style)
+    for ax in axes.flat:
+        if reference is not None:
+            ax.yaxis.set_units(SED_UNIT)
+            reference.plot(bounds, ax, "e2dnde", color="black", linestyle="--", label="reference")
+        ax.set(xlabel=f"Energy [{bounds.unit}]", ylabel=SED_LABEL)
+        ax.label_outer()
+    if axes.flat[0].lines:
+        axes.flat[0].legend()
+    return figure
+
+
+@_shared_axes()
+def plot_model(model: SpectralModel, bounds: u.Quantity, ax: Axes, label: str, color: str) -> None:
     """A spectrum with its 1 sigma band."""
     ax.yaxis.set_units(SED_UNIT)
     style = {"energy_bounds": bounds, "ax": ax, "sed_type": "e2dnde"}
-    model.spectral_model.plot(**style, label=label, color=_colour(label))
-    if any(parameter.error for parameter in model.spectral_model.parameters):
-        model.spectral_model.plot_error(**style, facecolor=_colour(label), alpha=0.15)
+    model.plot(**style, label=label, color=color)
+    if any(parameter.error for parameter in model.parameters):
+        model.plot_error(**style, facecolor=color, alpha=0.15)
 
 
 @_shared_axes()
 def plot_flux_points(points: FluxPoints, model: SkyModel, bounds: u.Quantity, ax: Axes) -> None:
     """Flux points and upper limits, over the model between the fitted energy ``bounds``."""
-    plot_model(model, bounds, ax, "fitted model")
+    plot_model(model.spectral_model, bounds, ax, "fitted model", "C0")
     points.plot(ax=ax, sed_type="e2dnde", color="black", label="flux points")
     ax.set_xlim(bounds[0] / 1.2, bounds[1] * 1.2)
     ax.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
     ax.legend()
+
+
+def plot_sensitivity(table: QTable) -> Figure:
+    """The least detectable flux in each energy bin."""
+    figure, ax = plt.subplots(layout="constrained")
+    for style, rows in _by_chain(table):
+        low, centre, high = (rows[name].to_value("TeV") for name in ("e_min", "e_ref", "e_max"))
+        flux = rows["e2dnde"].to_value(SED_UNIT)
+        ax.errorbar(centre, flux, xerr=(centre - low, high - centre), fmt="o", **style)
+    ax.set(xlabel="Reconstructed energy [TeV]", ylabel=f"Least {SED_LABEL}")
+    if len(table):
+        ax.set(xscale="log", yscale="log")
+        ax.legend()
+    return figure
 
 
 def plot_counts(datasets: list[MapDataset], ax: Axes) -> None:
@@ -134,6 +207,28 @@ def safe_range(datasets: list[MapDataset]) -> u.Quantity:
     """The lowest and highest energy that any of ``datasets`` fits."""
     planes = np.flatnonzero(np.any([d.mask.data.any((1, 2)) for d in datasets], axis=0))
     return datasets[0].counts.geom.axes["energy"].edges[[planes[0], planes[-1] + 1]]
+
+
+def _side_by_side(images: dict[str, Map], **style: Any) -> Figure:
+    """Axes for each image, under its name."""
+    columns = min(len(images), 2 if len(images) == 4 else 3)
+    rows = -(-len(images) // columns)
+    figure = plt.figure(figsize=(4.6 * columns + 1, 4.1 * rows), layout="constrained")
+    for i, (name, image) in enumerate(images.items(), 1):
+        ax = figure.add_subplot(rows, columns, i, projection=image.geom.wcs)
+        image.plot(ax=ax, **style)
+        ax.set(title=_label(name), facecolor="0.85")
+    return figure
+
+
+def _label(name: str) -> str:
+    """A user's name as plain text: matplotlib hides "_name", and takes "$" for mathematics."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
+
+
+def _by_chain(table: QTable) -> Iterator[tuple[dict[str, Any], QTable]]:
+    for number, name in enumerate(dict.fromkeys(table["chain"])):
+        yield {"color": f"C{number}", "label": _label(name)}, table[table["chain"] == name]
 
 
 def _colour(name: str) -> str:

@@ -26,7 +26,10 @@ def failed_checks(analysis: "NNAnalysis") -> list[str]:
                 f"The background of {len(suspect)} of the {len(used)} runs in use failed a check. "
                 f"They are in every result. {' '.join(causes)}"
             )
-    if analysis.separation is not None and (status := _status(analysis.separation)) != "ok":
+    if (
+        analysis.separation is not None
+        and (status := separation_status(analysis.separation)) != "ok"
+    ):
         warnings.append(f"The separation failed a check, and is {status}.")
     if analysis.comparison is not None:
         warnings += [
@@ -38,10 +41,11 @@ def failed_checks(analysis: "NNAnalysis") -> list[str]:
 
 def separation_summary(result: "SeparationResult") -> str:
     """The printed result, which always shows its status."""
-    text, status = str(result).rstrip(), _status(result)
+    text, status = str(result).rstrip(), separation_status(result)
     shown = re.search(r"^\s*status\s*:", text, re.MULTILINE)
     return text if shown else f"{text}\n  {'status':<18}: {status}"
 
 
-def _status(result: "SeparationResult") -> str:
+def separation_status(result: "SeparationResult") -> str:
+    """Either "ok", or `SUSPECT` and the cause."""
     return getattr(result, "status", "ok")

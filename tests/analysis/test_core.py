@@ -163,6 +163,7 @@ def test_separation(store, learnt):
         for e in (observation.events for observation in learnt.observations)
     )
     assert abs(result.source_counts - true) < 4 * result.source_counts_err < 0.4 * true
+    assert list(result.runs["name"]) == ["stacked"]  # it has no observations to go back to
     analysis.config.datasets.type = "1d"
     with pytest.raises(ValueError, match="separation: it works on maps"):
         analysis.get_separation()

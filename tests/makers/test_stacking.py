@@ -11,8 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gammapy_nn import NNBackgroundMaker
-from gammapy_nn.adapters.stacking import stacked
-from gammapy_nn.analysis import chains_measure
+from gammapy_nn.adapters.stacking import stack_safe, stacked
 from tests.sky import TARGET, blob, wobble_events
 
 TRUE = MapAxis.from_energy_bounds(0.1, 100, 18, unit="TeV", name="energy_true")
@@ -50,7 +49,7 @@ def test_runs_with_different_safe_energies(low, n_bins, n_unsafe):
     runs[0].mask_safe.data[:n_unsafe] = runs[0].mask_safe.data[-1] = False
     ours, truth = through_the_maker(runs), predicted(runs)
     np.testing.assert_allclose(predicted(ours), truth, rtol=1e-6)
-    for stack in (ours.stack_reduce(), stacked(runs, "stack"), chains_measure.stack(runs)):
+    for stack in (ours.stack_reduce(), stacked(runs, "stack"), stack_safe(runs)):
         np.testing.assert_allclose(predicted([stack]), truth, rtol=0.005)
 
 

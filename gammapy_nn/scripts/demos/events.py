@@ -23,15 +23,22 @@ from gammapy.modeling.models import (
     SkyModel,
     SpectralModel,
 )
-from regions import PointSkyRegion
 
+from ...adapters.stacking import stack_safe
 from ...analysis.chains import ChainComparison, compare_chains, spectrum_row
-from ...analysis.chains_measure import stack, true_axis
+from ...analysis.chains_reduction import true_axis
 from ...analysis.measure import fit_spectrum, power_law
+from ...analysis.reduction import Reduction
+from ...analysis.runs import Method, reduce_runs
 from ...dl3 import MonteCarlo, dl3_from_config, mock_runs
-from ...dl3.sky import SIDEREAL_DAY
-from ...reco import GammaHadronClassifier, Model, RFEnergyEstimator, apply_to_file, read_events
-from ...reco.energy.base import EnergyEstimator
+from ...reco import (
+    GammaHadronClassifier,
+    LUTEnergyEstimator,
+    Model,
+    RFEnergyEstimator,
+    apply_to_file,
+    read_events,
+)
 from ...simulation.showers import ARRAYS, Primaries
 from ...utils.files import PathLike, atomic_path, expand
 from ...utils.job import Job
@@ -42,6 +49,7 @@ log = logging.getLogger(__name__)
 
 FIT_RANGE = (0.5, 10) * u.TeV
 N_RUNS, RUN_LENGTH = 4, 28 * u.min
+SIDEREAL_DAY = 86164.0989 * u.s
 #: It puts the source at a right ascension of 5 deg. Beyond 100 deg, the first step of a free
 #: position in gammapy takes it off the map, and the fit fails.
 FIRST_RUN = "2024-09-25T22:40:00"
@@ -89,7 +97,8 @@ class EventsDemo:
             cells = (f"{x:.2f}" + f" +- {error:.2f}" * bool(error) for x, error in pairs)
             lines.append(f"{name:<13}" + "".join(f"{cell:<21}" for cell in cells).rstrip())
         where = f"The data store is {self.folder / 'dl3'}. Plots are in {self.folder / 'results'}."
-        return "\n".join([*lines, "", where])
+        warnings = [f"Warning: {text}" for text in self.comparison.warnings]
+        return "\n".join([*lines, "", *warnings, where])
 
 
 def run_events_demo(out: PathLike, overwrite: bool = False) -> EventsDemo:
@@ -107,7 +116,11 @@ def run_events_demo(out: PathLike, overwrite: bool = False) -> EventsDemo:
     paths = [expand(out) / name for name in OUTPUTS]
     earlier = [f for path in paths for f in (path.rglob("[!.]*.*") if path.is_dir() else [path])]
     with Job(out, [file for file in earlier if file.is_file()], [], overwrite) as job:
-        return _run(job.folder)
+        demo = _run(job.folder)
+        fitted = [SkyModel(own, demo.truth.spatial_model, name=k) for k, own in demo.fits.items()]
+        job.write(job.folder / "fit.yaml", Models(fitted).to_yaml())
+        job.write(job.folder / "summary.txt", f"{demo}\n")
+    return demo
 
 
 def _run(out: Path) -> EventsDemo:
@@ -122,13 +135,12 @@ def _run(out: Path) -> EventsDemo:
     log.info("Fitting")
     demo = fit_source(out)
     demo.comparison.write(out / "results", overwrite=True, reference=demo.truth.spectral_model)
-    fitted = [SkyModel(own, demo.truth.spatial_model, name=k) for k, own in demo.fits.items()]
-    _write_text(out / "fit.yaml", Models(fitted).to_yaml())
-    _write_text(out / "summary.txt", f"{demo}\n")
     return demo
 
 
-def train(samples: Mapping[str, Path], energy: EnergyEstimator) -> list[Model]:
+def train(
+    samples: Mapping[str, Path], energy: RFEnergyEstimator | LUTEnergyEstimator
+) -> list[Model]:
     """An ``energy`` estimator, which finds the direction too, and a BDT on Hillas parameters."""
     gammas, protons = (read_events(samples[f"train_{kind}"]) for kind in ("gammas", "protons"))
     classifier = GammaHadronClassifier("hillas", "bdt").fit(gammas, protons)
@@ -163,7 +175,7 @@ def make_data_store(out: Path, dl2: Mapping[str, Path], cuts: Mapping[str, float
     truth, runs = injected_source(), out / "dl2" / "runs.fits"
     _write_text(out / "truth.yaml", Models(truth).to_yaml())
     with offline():
-        starts = Time(FIRST_RUN).tt + np.arange(N_RUNS) * SIDEREAL_DAY * u.s
+        starts = Time(FIRST_RUN).tt + np.arange(N_RUNS) * SIDEREAL_DAY
         gti = GTI.create(starts, starts + RUN_LENGTH).to_table_hdu()
     events = mock_runs(
         *(MonteCarlo.read(dl2["source_gammas"]), truth.spectral_model, truth.position),
@@ -209,15 +221,14 @@ def fit_cube(store: Path, target: SkyCoord) -> SpectralModel:
     axis = MapAxis.from_energy_bounds(*FIT_RANGE, 7)
     geom = WcsGeom.create(skydir=target, width=2, binsz=0.02, proj="TAN", axes=[axis])
     empty = MapDataset.create(geom, true_axis(axis), binsz_irf=0.25)
-    runs, safe = DataStore.from_dir(store).get_observations(), SafeMaskMaker(["aeff-default"])
-    cube = stack([safe.run(MapDatasetMaker().run(empty.copy(), run), run) for run in runs])
+    method = Method(Reduction(empty, MapDatasetMaker(), SafeMaskMaker(["aeff-default"])))
+    runs = reduce_runs(DataStore.from_dir(store).get_observations(), {"IRF": method})
+    cube = stack_safe(run["IRF"].dataset for run in runs)
     model = power_law(axis)
     model.spatial_model = PointSpatialModel.from_position(target)
     model.spatial_model.freeze()
-    region = PointSkyRegion(target)
-    return fit_spectrum(cube, Models(model), model.name, region, False, (None, None))[
-        1
-    ].spectral_model
+    _, fitted = fit_spectrum(cube, Models(model), model.name)
+    return fitted.spectral_model
 
 
 def _write_text(path: Path, text: str) -> None:
