@@ -31,6 +31,8 @@ class Stack:
             dataset.edisp = safe_dispersion(dataset)
         elif isinstance(dataset, MapDatasetOnOff) and np.any(dataset.mask_safe):
             self._alphas.append(dataset.alpha.data)
+        if dataset.gti is not None:
+            self._gtis.append(dataset.gti)
         if self._total is None:
             self._total = dataset.to_masked(name=self._name)
             return
@@ -40,14 +42,12 @@ class Stack:
         gti, self._total.gti = self._total.gti, None
         self._total.stack(dataset)
         self._total.gti = gti
-        if gti is not None and dataset.gti is not None:
-            self._gtis.append(dataset.gti)
 
     def result(self) -> MapDataset:
         """The stacked dataset."""
         if self._total is None:
             raise ValueError("There is no dataset to stack.")
-        if self._gtis:
+        if self._gtis and self._total.gti is not None:
             self._total.gti.stack(GTI.from_stack(self._gtis, metadata_conflicts="silent"))
             self._total.gti, self._gtis = self._total.gti.union(), []
         if self._alphas and not self._total.counts_off.data.any():

@@ -1,5 +1,6 @@
 """The files that a workflow reads: which they are, and the models among them."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,10 +38,11 @@ def store_files(store: DataStore, path: Path) -> set[Path]:
 
 def read_models(path: Path) -> Models:
     """The models in a YAML file. gammapy would take the default for a misspelt parameter."""
-    if not (components := read_yaml(path).get("components")):
+    data = read_yaml(path)
+    if not (components := data.get("components")):
         raise ValueError(f"{path} has no 'components', so it is no file of gammapy models")
     try:
-        models = Models.read(path)
+        models = Models.from_dict(copy.deepcopy(data), path.parent)
     except Exception as error:  # gammapy checks nothing, so any error can come
         raise ValueError(f"cannot read {path}: {type(error).__name__}: {error}") from error
     for component, model in zip(components, models, strict=True):

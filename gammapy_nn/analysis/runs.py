@@ -105,12 +105,15 @@ def _reduce_task(
 def _in_memory(observation: Observation, methods: list[Method]) -> Observation:
     """A copy that holds the parts in use. gammapy opens the file anew at each of a dozen uses."""
     maps = {name for method in methods for name in method.reduction.dataset_maker.selection}
-    parts = {"events", "aeff"} | maps & {"psf", "edisp"}
+    parts = {"events", "aeff"} | (maps & {"psf", "edisp"})
     if "background" in maps or any(getattr(m.maker, "use_irf", False) for m in methods):
         parts.add("bkg")
+    held = {
+        part: getattr(observation, part) for part in observation.available_hdus if part in parts
+    }
     loaded = copy.copy(observation)
-    for part in sorted(parts.intersection(observation.available_hdus)):
-        setattr(loaded, part, getattr(observation, part))
+    for part, value in held.items():
+        setattr(loaded, part, value)
     return loaded
 
 

@@ -40,9 +40,7 @@ def in_place_of_stack(stack: MapDataset, runs: list[MapDataset]) -> Datasets | N
     for run in runs:
         if isinstance(run, MapDatasetOnOff):  # as when it was stacked
             run = run.to_map_dataset(name=run.name)
-        geom = run.counts.geom
-        part = geom.cutout_slices(stack.counts.geom)["parent-slices"]
-        run.mask_fit = None if mask is None else Map.from_geom(geom, data=mask.data[..., *part])
+        run.mask_fit = mask and Map.from_geom(run.counts.geom, data=_part_of(mask, run))
         norm = [] if run.background_model is None else [run.background_model]
         run.models = [*sky, *norm]
         given.append(run)
@@ -54,8 +52,16 @@ def _is_sum(stack: MapDataset, runs: list[MapDataset]) -> bool:
     for run in runs:
         if total.geom.axes != run.counts.geom.axes or not total.geom.is_aligned(run.counts.geom):
             return False
+        if _part_of(total, run).shape != run.counts.data.shape:
+            return False
         total.stack(run.counts, weights=run.mask_safe)
     return np.array_equal(total.data, stack.counts.data)
+
+
+def _part_of(whole: Map, run: MapDataset) -> np.ndarray:
+    """The bins of ``whole`` that the cutout of ``run`` covers."""
+    rows, columns = run.counts.geom.cutout_slices(whole.geom)["parent-slices"]
+    return whole.data[..., rows, columns]
 
 
 def slice_runs(runs: Datasets, observations: Sequence[Observation], width: u.Quantity) -> Datasets:

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from astropy.io import fits
+from gammapy.utils.fits import HDULocation
 
 from gammapy_nn.analysis import NNAnalysis
 from gammapy_nn.utils.threads import torch_threads
@@ -80,6 +81,24 @@ def test_runs_are_redone_when_their_inputs_or_settings_change(own_store, tmp_pat
     analysis.observations[0].bkg = analysis.observations[0].bkg
     analysis.get_datasets()
     assert not analysis.runs["resumed"][0]
+
+
+def test_a_run_that_lost_a_response_in_memory_is_redone(store, tmp_path):
+    config = settings(store, "1d", None, general={"cache_dir": tmp_path})
+    analysis = reduced(config)
+    analysis.observations[0].bkg = None
+    analysis.get_datasets()
+    assert list(analysis.runs["resumed"]) == [False, True, True]
+
+
+def test_each_part_of_a_run_is_read_once_and_not_held(store, monkeypatch):
+    analysis = NNAnalysis(settings(store, method="fov_background", observations={"obs_ids": [1]}))
+    analysis.get_observations()
+    read, load = [], HDULocation.load
+    monkeypatch.setattr(HDULocation, "load", lambda self: read.append(self.hdu_class) or load(self))
+    analysis.get_datasets()
+    assert sorted(read) == sorted(set(read)) and "events" in read
+    assert analysis.observations[0].aeff is not analysis.observations[0].aeff
 
 
 def test_what_is_learnt_is_kept_and_ties_each_run_to_all_others(store, learnt, tmp_path):

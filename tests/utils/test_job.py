@@ -120,3 +120,18 @@ def test_a_busy_folder_is_refused_until_its_job_is_killed(tmp_path):
         first.kill()
     write(tmp_path, ["a"], kind=None)
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+def test_what_a_writer_puts_beside_its_file_comes_along_under_the_same_rules(tmp_path):
+    def two_files(path):
+        path.write_text("model")
+        path.with_name("image.fits").write_text("image")
+
+    (tmp_path / "image.fits").write_text("mine")
+    with pytest.raises(FileExistsError, match="image.fits"), Job(tmp_path, [], [], False) as job:
+        job.write(tmp_path / "model.yaml", two_files)
+    assert content(tmp_path) == {"image.fits": "mine"}
+    with Job(tmp_path, [], [], True) as job:
+        job.write(tmp_path / "model.yaml", two_files)
+        job.write(tmp_path / "note.txt", "text")
+    assert content(tmp_path) == {"image.fits": "image", "model.yaml": "model", "note.txt": "text"}
