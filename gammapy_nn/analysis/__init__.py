@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from .config import NNAnalysisConfig
     from .core import NNAnalysis
     from .pipeline import run_workflow
+    from .steps import NNWorkflowConfig
 
 __all__ = [
     "BackgroundComparison",
     "NNAnalysis",
     "NNAnalysisConfig",
+    "NNWorkflowConfig",
     "compare_backgrounds",
     "run_workflow",
 ]
@@ -24,6 +26,7 @@ __getattr__ = lazy_names(
         "BackgroundComparison": ".comparison",
         "NNAnalysis": ".core",
         "NNAnalysisConfig": ".config",
+        "NNWorkflowConfig": ".steps",
         "compare_backgrounds": ".comparison",
         "run_workflow": ".pipeline",
     },

@@ -156,6 +156,7 @@ class NNAnalysisConfig(AnalysisConfig):
 
     Examples
     --------
+    >>> from gammapy_nn.analysis import NNAnalysisConfig
     >>> config = NNAnalysisConfig.from_yaml("datasets: {background: {method: nn}}")
     >>> config.separation = {"n_sources": "auto"}
     >>> config.separation.parameters
