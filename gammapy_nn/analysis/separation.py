@@ -1,0 +1,110 @@
+"""What the separation is given: the runs behind a stack, and their intervals of time."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from astropy import units as u
+from gammapy.data import GTI, Observation
+from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
+from gammapy.maps import Map
+from gammapy.modeling.models import FoVBackgroundModel
+
+from ..adapters.field import MAX_BINS
+from . import from_config
+from .config import NNAnalysisConfig
+from .measure import sky_models
+from .selection import run_names
+
+REMAINDER = 0.2
+"""What is left at the end of a run joins the last interval, if it is below this share of one."""
+
+
+def runs_fit_in_memory(config: NNAnalysisConfig, observations: Sequence[Observation]) -> bool:
+    """Whether the estimator takes as many bins as the runs' cutouts can have."""
+    geom, settings = from_config.geometry(config), config.datasets.geom
+    side = math.ceil(float(2 * settings.selection.offset_max / settings.wcs.binsize))
+    n_energies, *pixels = geom.data_shape
+    return len(observations) * n_energies * math.prod(min(n, side) for n in pixels) <= MAX_BINS
+
+
+def in_place_of_stack(stack: MapDataset, runs: list[MapDataset]) -> Datasets | None:
+    """The used ``runs``, with the masks and sky models that ``stack`` has now.
+
+    None if ``stack`` is not their sum, as after a cutout or with simulated counts.
+    """
+    runs = [run for run in runs if run.mask_safe.data.any()]
+    if not _is_sum(stack, runs):
+        return None
+    sky, mask, given = sky_models(stack.models), stack.mask, []
+    for run in runs:
+        if isinstance(run, MapDatasetOnOff):  # as when it was stacked
+            run = run.to_map_dataset(name=run.name)
+        run.mask_fit = mask and Map.from_geom(run.counts.geom, data=_part_of(mask, run))
+        norm = [] if run.background_model is None else [run.background_model]
+        run.models = [*sky, *norm]
+        given.append(run)
+    return Datasets([run for run in given if run.mask.data.any()] or given)
+
+
+def _is_sum(stack: MapDataset, runs: list[MapDataset]) -> bool:
+    total = Map.from_geom(stack.counts.geom)
+    for run in runs:
+        if total.geom.axes != run.counts.geom.axes or not total.geom.is_aligned(run.counts.geom):
+            return False
+        if _part_of(total, run).shape != run.counts.data.shape:
+            return False
+        total.stack(run.counts, weights=run.mask_safe)
+    return np.array_equal(total.data, stack.counts.data)
+
+
+def _part_of(whole: Map, run: MapDataset) -> np.ndarray:
+    """The bins of ``whole`` that the cutout of ``run`` covers."""
+    rows, columns = run.counts.geom.cutout_slices(whole.geom)["parent-slices"]
+    return whole.data[..., rows, columns]
+
+
+def slice_runs(runs: Datasets, observations: Sequence[Observation], width: u.Quantity) -> Datasets:
+    """Intervals of ``width`` of each of ``runs``, which are named as `run_names` names them.
+
+    Each has its own counts, and its share of the run's exposure and background.
+    """
+    n_bins = sum(d.counts.data.size * max(1, float(d.gti.time_sum / width)) for d in runs)
+    if n_bins > MAX_BINS:
+        raise ValueError(
+            f"time_bin gives maps of {n_bins:.1e} bins in all, above the limit of {MAX_BINS:.0e}. "
+            "Use a longer time_bin or a smaller map."
+        )
+    by_name = dict(zip(run_names(observations), observations, strict=True))
+    return Datasets([part for run in runs for part in _slices(run, by_name[run.name], width)])
+
+
+def _slices(run: MapDataset, observation: Observation, width: u.Quantity) -> Iterator[MapDataset]:
+    events, background, gti = observation.events, run.npred_background(), run.gti
+    start = gti.time_start.min()
+    span = (gti.time_stop.max() - start).to("s")
+    steps = np.arange(1, math.ceil(float(span / width) - REMAINDER)) * width.to("s")
+    edges = start + np.concatenate([[0] * u.s, steps, [span]])
+    index = np.searchsorted(steps.value, (events.time - start).sec, side="right")
+    sky = [model for model in run.models or [] if not isinstance(model, FoVBackgroundModel)]
+    for i in range(len(edges) - 1):
+        good: GTI = gti.select_time(edges[i : i + 2])
+        if not len(good.table):
+            continue
+        share = float(good.time_sum / gti.time_sum)
+        counts = Map.from_geom(run.counts.geom)
+        counts.fill_events(events.select_row_subset(index == i))
+        yield MapDataset(
+            counts=counts,
+            exposure=run.exposure and run.exposure * share,
+            background=background and background * share,
+            psf=run.psf and type(run.psf)(run.psf.psf_map, run.psf.exposure_map * share),
+            edisp=run.edisp
+            and type(run.edisp)(run.edisp.edisp_map, run.edisp.exposure_map * share),
+            mask_safe=run.mask_safe,
+            mask_fit=run.mask_fit,
+            gti=good,
+            models=sky or None,
+            meta_table=run.meta_table,
+            name=f"{run.name}.{i + 1}",
+        )
