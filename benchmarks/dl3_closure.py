@@ -12,10 +12,10 @@ from pathlib import Path
 
 from images_networks import trained
 
-from gammapy_nn.analysis import events_demo as demo
 from gammapy_nn.analysis.chains import compare_chains
-from gammapy_nn.analysis.events_demo_samples import SAMPLES, simulate_samples
 from gammapy_nn.reco import LUTEnergyEstimator, RFEnergyEstimator
+from gammapy_nn.scripts.demos import events as demo
+from gammapy_nn.scripts.demos.showers import SAMPLES, simulate_samples
 
 CHAINS = ("forest", "table", "network")
 #: The network leaves too few of these protons for a background rate, so its cut is looser.

@@ -98,7 +98,7 @@ MAP_SURFACE = (0.3, 0.3, 0.4, 0.2, 0.2, 0.04, 0.012, 0.004, 0.015, 0.015, 0.004,
 """Relative r.m.s. sizes of the polynomial's terms, in the order of `bases.surface`."""
 MAP_SURFACE_WIDTH = {"template": Width(0.1, 0.02), "smooth": Width(0.5, 0.02)}
 MAP_SURFACE_CAP = {"template": 0.15, "smooth": 1.5}
-MAP_RIM, MAP_RIM_CAP = Width(0.005, 0.005), 0.02
+MAP_RIM, MAP_RIM_CAP = Width(0.005, 0.005), 0.15
 MAP_BY_TREND = (1.0, 1.0, 0.5, 0.3)
 
 FINE_STRUCTURE = Width(0.004, 0.004)

@@ -32,6 +32,9 @@ SEED_ALPHA = 0.08
 WING_ALPHA, WING_SIGMA = 0.125, 3.3
 """A small component joins a source at this p-value, and never below this significance."""
 
+ALONE_SIGMA = 4.3
+"""A further source is dropped below this significance, which noise reaches somewhere."""
+
 WIDE = 0.25
 """Size above which a component could be background, in units of the field's radius."""
 
@@ -258,12 +261,12 @@ def prune(fit: Fit, whole_sources: bool = True) -> Fit:
         sources = fit.model.sources
         sizes = [len(source.components) // N_PARAMETERS for source in sources]
         places = [(i, k) for i, n in enumerate(sizes) for k in range(n)]
-        sigma = _significances(fit)
-        if not whole_sources:
-            sigma[[sizes[i] == 1 for i, _ in places]] = math.inf
-        i, k = places[int(sigma.argmin())]
-        if sigma.min() >= (WING_SIGMA - 1 if sizes[i] > 1 else WING_SIGMA):
+        alone = (ALONE_SIGMA if sizes[1:] else WING_SIGMA) if whole_sources else -math.inf
+        needed = fit.step.new_tensor([WING_SIGMA - 1 if sizes[i] > 1 else alone for i, _ in places])
+        margin = _significances(fit) - needed
+        if margin.min() >= 0:
             break
+        i, k = places[int(margin.argmin())]
         keep = [j for j in range(sizes[i]) if j != k]
         rest = [sources[i].plain(join_components([sources[i].components], keep))] if keep else []
         fit = minimise(replace(fit.model, sources=sources[:i] + rest + sources[i + 1 :]), 30, 0.1)
@@ -345,7 +348,7 @@ def _untangled(fit: Fit) -> Fit:
         sources += [source.plain(join_components([source.components], own)) for own in groups]
     if len(sources) == len(fit.model.sources):
         return fit
-    return minimise(replace(fit.model, sources=sources), 30, tolerance=0.1)
+    return prune(minimise(replace(fit.model, sources=sources), 30, tolerance=0.1))
 
 
 def _images(source: Source, model: Model) -> Tensor:
