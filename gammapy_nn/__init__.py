@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .estimators import EnsembleSeparationEstimator, SeparationResult
     from .makers import NNBackgroundMaker
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["EnsembleSeparationEstimator", "NNBackgroundMaker", "SeparationResult"]
 
 __getattr__ = lazy_names(

@@ -16,20 +16,11 @@ ALLOWED = {
     "fields": {"utils"},
     "adapters": {"fields", "utils"},
     "estimators": {"adapters", "fields", "utils"},
-    "makers": {"estimators", "adapters", "fields", "utils"},
+    "makers": {"adapters", "fields", "utils"},
     "reco": {"utils"},
     "dl3": {"reco", "utils"},
     "simulation": {"utils"},
-    "analysis": {
-        "makers",
-        "estimators",
-        "adapters",
-        "fields",
-        "reco",
-        "dl3",
-        "simulation",
-        "utils",
-    },
+    "analysis": {"makers", "estimators", "adapters", "utils"},
 }
 
 

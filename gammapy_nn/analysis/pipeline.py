@@ -31,7 +31,7 @@ from .outputs import (
 from .plots import safe_range
 from .report import Report
 from .selection import open_data_store, run_names
-from .status import failed_checks, separation_summary
+from .status import failed_checks
 
 log = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ def _analyse(analysis: NNAnalysis, models: Models | None, compare: bool, report:
             analysis.get_excess_map()
     if settings.separation is not None:
         with _step(analysis, "Separating source and background"):
-            progress(separation_summary(analysis.get_separation()))
+            progress(str(analysis.get_separation()).rstrip())
     if models is None:
         note("No general.models_file is set, so the fit and the flux points are skipped.")
     else:

@@ -26,7 +26,7 @@ from .core import NNAnalysis
 from .from_config import sky_region
 from .measure import region_statistics
 from .reduction import background_of
-from .status import failed_checks, separation_summary
+from .status import failed_checks
 
 PACKAGES = ("gammapy", "astropy", "regions", "numpy", "scipy", "torch")
 
@@ -183,7 +183,7 @@ def _separation(analysis: NNAnalysis) -> Section | None:
         "Of the stack, which cannot tell the sky from structure that is fixed in the camera."
         if of_stack
         else "Of all runs in one fit.",
-        separation_summary(result).split("\n\n", 1)[-1],
+        str(result).rstrip().split("\n\n", 1)[-1],
     )
     section.add_figure("The counts, as source and background.", result.peek())
     if len(result.sources) > 1:

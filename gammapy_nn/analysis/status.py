@@ -1,10 +1,8 @@
 """Results that failed one of their checks, in words for the report and the command line."""
 
-import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..estimators import SeparationResult
     from .core import NNAnalysis
 
 SUSPECT = "suspect: "
@@ -26,10 +24,7 @@ def failed_checks(analysis: "NNAnalysis") -> list[str]:
                 f"The background of {len(suspect)} of the {len(used)} runs in use failed a check. "
                 f"They are in every result. {' '.join(causes)}"
             )
-    if (
-        analysis.separation is not None
-        and (status := separation_status(analysis.separation)) != "ok"
-    ):
+    if analysis.separation is not None and (status := analysis.separation.status) != "ok":
         warnings.append(f"The separation failed a check, and is {status}.")
     if analysis.comparison is not None:
         warnings += [
@@ -37,15 +32,3 @@ def failed_checks(analysis: "NNAnalysis") -> list[str]:
             for method, names in analysis.comparison.suspect.items()
         ]
     return warnings
-
-
-def separation_summary(result: "SeparationResult") -> str:
-    """The printed result, which always shows its status."""
-    text, status = str(result).rstrip(), separation_status(result)
-    shown = re.search(r"^\s*status\s*:", text, re.MULTILINE)
-    return text if shown else f"{text}\n  {'status':<18}: {status}"
-
-
-def separation_status(result: "SeparationResult") -> str:
-    """Either "ok", or `SUSPECT` and the cause."""
-    return getattr(result, "status", "ok")

@@ -1,8 +1,9 @@
 """Separation of source and background in gammapy's datasets, maps and event lists."""
 
+from .component import Component
 from .flux import Flux
 from .light_curve import LightCurve
-from .result import Component, SeparationResult, relative_difference
+from .result import SeparationResult, relative_difference
 from .separation import EnsembleSeparationEstimator
 
 __all__ = [

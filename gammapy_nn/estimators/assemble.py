@@ -8,8 +8,9 @@ from astropy.table import Table
 from ..adapters.common_geometry import CommonGeometry
 from ..adapters.field import Field
 from ..fields.summary import ALL, Separation
+from .component import Component
 from .joint import JointRuns
-from .result import Component, SeparationResult
+from .result import SeparationResult
 
 CURVE_POINTS = 200
 """Longer loss curves are thinned to this length."""
@@ -68,10 +69,8 @@ def _component(separation: Separation, name: str, common: CommonGeometry) -> Com
 
 def _known(fields: list[Field], common: CommonGeometry) -> Component:
     cube = common.add([0 * f.counts if f.known is None else f.known for f in fields], "cube")
-    maps = common.map(cube, "cube"), common.map(cube.sum(0), "image")
-    pairs = [(value, 0 * value) for value in (cube.sum(1), float(cube.sum()))]
-    pieces: list[Any] = [item for m in maps for item in (m, m * 0)]
-    return Component(*pieces, *pairs[0], *pairs[1])
+    whole, image, spectrum = common.map(cube, "cube"), common.map(cube.sum(0), "image"), cube.sum(1)
+    return Component(whole, whole * 0, image, image * 0, spectrum, spectrum * 0, cube.sum(), 0.0)
 
 
 def _members(separation: Separation, common: CommonGeometry) -> Table:

@@ -1,6 +1,9 @@
 """Figures of a `SeparationResult`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +13,10 @@ from matplotlib.figure import Figure, SubFigure
 from scipy.ndimage import gaussian_filter
 
 from ..utils.files import PathLike, atomic_path, expand
-from .result import SeparationResult
+from .p_values import format_p_value
+
+if TYPE_CHECKING:
+    from .result import SeparationResult
 
 COLOURS = {"source": "C1", "background": "C0"}
 
@@ -46,7 +52,8 @@ def peek(result: SeparationResult, truth: Map | None) -> Figure:
     plot_spectra(result, figure.add_subplot(grid[1, 1]), truth)
     plot_profile(result, figure.add_subplot(grid[1, 2]), truth)
     counts_text = f"{result.source_counts:.0f} ± {result.source_counts_err:.0f} source counts"
-    figure.suptitle(f"{counts_text if result.sources else 'No source'}, p = {result.p_value:.2g}")
+    title = counts_text if result.sources else "No source"
+    figure.suptitle(f"{title}, p value {format_p_value(result.p_value)}")
     return figure
 
 
@@ -172,7 +179,7 @@ def plot_light_curve(result: SeparationResult, ax: Axes | None) -> Axes:
         start, stop = (24 * (table[name] - origin) for name in ("time_min", "time_max"))
         errors = scale * np.array([table["norm_errn"], table["norm_errp"]])
         label = f"source {i}: " * (len(result.sources) > 1)
-        label += f"p(steady) = {part.light_curve.p_value:.2g}"
+        label += f"p(steady) {format_p_value(part.light_curve.p_value)}"
         ax.errorbar(
             (start + stop) / 2, scale * table["norm"], errors, (stop - start) / 2, ".", label=label
         )

@@ -4,28 +4,21 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from astropy.coordinates import SkyCoord
 from astropy.table import Table
 from gammapy.estimators import FluxPoints
 from gammapy.maps import Map
 from gammapy.modeling.models import Models, SkyModel
 
-from ..adapters.sky import pixel_directions, sky_coord
 from ..utils.files import PathLike
+from .component import Component
 from .flux import Flux, write_models
 from .light_curve import LightCurve
+from .p_values import format_p_value
+from .result_file import read_result, write_result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-LEAST_P_VALUE = 1e-3
-
-
-def format_p_value(p_value: float) -> str:
-    """A p-value as text. It is calibrated near 0.01, so far below that it is only a bound."""
-    return f"< {LEAST_P_VALUE:g}" if p_value < LEAST_P_VALUE else f"{p_value:.2g}"
 
 
 def relative_difference(estimate: Map | np.ndarray, truth: Map | np.ndarray) -> float:
@@ -34,48 +27,6 @@ def relative_difference(estimate: Map | np.ndarray, truth: Map | np.ndarray) -> 
     if one.shape != two.shape:
         raise ValueError(f"The estimate has the shape {one.shape}, and the truth {two.shape}.")
     return float(np.abs(one - two).sum() / np.abs(two).sum())
-
-
-@dataclass
-class Component:
-    """Expected counts of the background or of a source, zero outside ``dataset.mask``.
-
-    Errors of neighbouring bins are correlated, so each sum has an error of its own.
-
-    Attributes
-    ----------
-    cube, cube_err : `~gammapy.maps.Map`
-        In each bin.
-    image, image_err : `~gammapy.maps.Map`
-        Summed over energy.
-    spectrum, spectrum_err : `~numpy.ndarray`
-        Summed over pixels.
-    counts, counts_err : float
-        Summed over both.
-    flux : `Flux` or None
-        Of a source, with ``flux=True``.
-    light_curve : `LightCurve` or None
-        Of a source, with ``light_curve=True``.
-    """
-
-    cube: Map
-    cube_err: Map
-    image: Map
-    image_err: Map
-    spectrum: np.ndarray
-    spectrum_err: np.ndarray
-    counts: float
-    counts_err: float
-    flux: Flux | None = None
-    light_curve: LightCurve | None = None
-
-    @property
-    def position(self) -> SkyCoord | None:
-        """Centroid of the image; None if it is empty."""
-        if not self.counts > 0:
-            return None
-        directions = np.nan_to_num(pixel_directions(self.image.geom))
-        return sky_coord(self.image.data.ravel() @ directions).transform_to(self.image.geom.frame)
 
 
 @dataclass
@@ -244,8 +195,6 @@ class SeparationResult:
 
     def write(self, path: PathLike, overwrite: bool = False) -> None:
         """Write one FITS file. ``Map.read(path, hdu="SOURCE")`` opens the source in it."""
-        from .result_file import write_result
-
         write_result(self, path, overwrite)
 
     def write_model(self, path: PathLike, overwrite: bool = False) -> None:
@@ -255,9 +204,7 @@ class SeparationResult:
     @classmethod
     def read(cls, path: PathLike) -> "SeparationResult":
         """Read a file that `write` made."""
-        from .result_file import read_result
-
-        return read_result(path)
+        return cls(**read_result(path))
 
     def peek(self, truth: Map | None = None) -> "Figure":
         """Images of the data, source, background and residuals; spectra; a longitude profile.

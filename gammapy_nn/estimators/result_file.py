@@ -1,5 +1,7 @@
 """The FITS file of a `SeparationResult`."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 from astropy import units as u
 from astropy.io import fits
@@ -8,9 +10,12 @@ from gammapy.maps import Map
 
 from ..utils.files import PathLike
 from ..utils.fits_file import read_fits, write_fits
+from .component import Component
 from .flux import FLUX_UNIT, Flux, Piece
 from .light_curve import LightCurve
-from .result import Component, SeparationResult
+
+if TYPE_CHECKING:
+    from .result import SeparationResult
 
 KIND, VERSION = "separation result", 2
 MAPS = {"cube": "", "cube_err": "_ERR", "image": "_IMAGE", "image_err": "_IMAGE_ERR"}
@@ -19,7 +24,7 @@ MAPS = {"cube": "", "cube_err": "_ERR", "image": "_IMAGE", "image_err": "_IMAGE_
 SCALARS = ("ts", "p_value", "accepted", "one_component", "meta", "status")
 
 
-def write_result(result: SeparationResult, path: PathLike, overwrite: bool) -> None:
+def write_result(result: "SeparationResult", path: PathLike, overwrite: bool) -> None:
     """Write the maps, the source first, then the tables."""
     maps = {
         _hdu_name(name) + suffix: getattr(result.components[name], attribute)
@@ -60,8 +65,8 @@ def write_result(result: SeparationResult, path: PathLike, overwrite: bool) -> N
     write_fits(path, KIND, VERSION, meta, hdus, overwrite)
 
 
-def read_result(path: PathLike) -> SeparationResult:
-    """The inverse of `write_result`."""
+def read_result(path: PathLike) -> dict[str, Any]:
+    """The attributes of the result that `write_result` wrote."""
     with read_fits(path, KIND, VERSION) as (hdus, meta):
         spectra, members, runs = (_table(hdus[name]) for name in ("SPECTRA", "MEMBERS", "RUNS"))
         runs.add_column(meta["run_names"], 0, "name")
@@ -83,7 +88,7 @@ def read_result(path: PathLike) -> SeparationResult:
                 flux=flux,
                 light_curve=curve,
             )
-        return SeparationResult(
+        return dict(
             counts=_map(hdus, "COUNTS"),
             components=components,
             source_counts_interval=tuple(meta["interval"]),

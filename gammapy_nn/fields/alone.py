@@ -91,7 +91,9 @@ class Alone:
             [torch.cat([fisher_block(a, b, weight) for b in parts], 1) for a in parts]
         )
         own = torch.cat([block.parameters.width for block in run.own]) ** 2 + common * self.usual**2
-        precision = torch.block_diag(torch.diag(1 / own), *([prior.inverse()] if more else []))
+        precision = torch.block_diag(
+            torch.diag(1 / own), *([] if prior is None else [prior.inverse()])
+        )
         amplitudes = (torch.diag(p.width**-2) for p in model.shared_parameters)
         n, total = len(precision), fisher + torch.block_diag(precision, *amplitudes)
         return total.inverse()[:n, :n], precision

@@ -53,8 +53,8 @@ class View:
 
     ``fov`` is each pixel's offset from the pointing in degrees, with y towards the zenith if that
     is known. ``conditions`` are the logarithms of cos(zenith), of the optical efficiency and of the
-    events' median energy, NaN where unknown. ``gamma_shape`` is the acceptance of gamma rays in each
-    bin, up to a factor for each energy, if IRFs tell it.
+    events' median energy, NaN where unknown. ``gamma_shape`` is the acceptance of gamma rays in
+    each bin, up to a factor for each energy, if IRFs tell it.
     """
 
     fov: Tensor

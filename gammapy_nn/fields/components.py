@@ -91,7 +91,7 @@ def with_faint_parts(components: Parameters, halo: bool) -> Parameters:
         add(0.08 * math.exp(log_counts), x, y, 2.5 * (MIN_WIDTH + math.exp(log_width)), 1.5)
     joined = join_components([components, *parts])
     if parts:
-        # A component whose place a new part takes must not grow into a wide source that no search found.
+        # One whose place a new part takes must not grow into a source that no search found.
         own = torch.arange(len(joined), device=joined.value.device) < len(components)
         held = own & (joined.group % N_PARAMETERS == 3)
         joined.mean = torch.where(held, joined.value, joined.mean)

@@ -124,7 +124,7 @@ def _likelihood(model: Model, faint: Source, others: list[Source]) -> _Likelihoo
     fisher = torch.diag(information) - overlap @ rest.posterior.solve(overlap).T
     best = profiles(rows, faint.components.mean[7::N_PARAMETERS], centres).sum(0)
     linear = score - overlap @ rest.step + fisher @ best
-    return _Likelihood(*(t.cpu() for t in (centres, linear, fisher, counts, best)), side)
+    return _Likelihood(centres.cpu(), linear.cpu(), fisher.cpu(), counts.cpu(), best.cpu(), side)
 
 
 class _Chains:

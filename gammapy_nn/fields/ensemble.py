@@ -18,7 +18,8 @@ from .limit import N_SIGMA, widest_limit
 from .merging import merged
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
-from .search import ALPHA, Detection, Search, Snapshot, prune
+from .pruning import prune
+from .search import ALPHA, Detection, Search, Snapshot
 from .summary import (
     ALL,
     Average,

@@ -13,8 +13,9 @@ from .components import N_PARAMETERS, component_sizes, join_components, new_comp
 from .likelihood import TINY, poisson_residual
 from .model import Model
 from .optimiser import Fit, minimise
+from .pruning import prune
 from .run import moved
-from .search import Snapshot, prune
+from .search import Snapshot
 from .source import Source
 
 SPLIT_TS = 20.0

@@ -15,8 +15,9 @@ from .model import Model, add_parts
 from .optimiser import Fit, minimise
 from .parameters import Parameters, Prior
 from .priors import Width
+from .pruning import prune
 from .run import Run
-from .search import Detection, Search, n_components, prune
+from .search import Detection, Search, n_components
 from .stack import PointedRun, Stack
 
 N_CELLS = 250

@@ -88,7 +88,7 @@ def cell_numbers(xy: Tensor, side: int) -> tuple[Tensor, Tensor]:
 
 
 def merged(model: Model) -> Model:
-    """``model`` with the same parameters on fewer pixels. A soft hat or a ceiling needs them all."""
+    """The same parameters on fewer pixels. A soft hat or a ceiling needs them all."""
     if model.off_fraction or any(run.ceiling is not None for run in model.runs):
         return model
     return replace(model, runs=[_merged_run(model, run) for run in model.runs])
@@ -135,8 +135,8 @@ def _merged_run(model: Model, run: Run) -> Run:
     )
     weight = cells.total(fitted) / expected[:, cells.pixels]
     data = cells.total(cube.counts), weight, cube.xy[cells.pixels], cube.log_energy
-    sphere = None if cube.sphere is None else cube.sphere[cells.pixels]
-    few = Cube(*data, None, *map(pick, (cube.response, cube.known, cube.off)), sphere, cells=cells)
+    few = Cube(*data, response=pick(cube.response), known=pick(cube.known), cells=cells)
+    few.off, few.sphere = pick(cube.off), None if cube.sphere is None else cube.sphere[cells.pixels]
     base = run.base.expand_as(expected)[:, cells.pixels]
     return replace(run, cube=few, base=base, own=own, shared=shared)
 

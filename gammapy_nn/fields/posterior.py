@@ -105,7 +105,7 @@ class Posterior:
         return change, total + shared @ self.shared_covariance @ shared.T
 
     def gather(self, gradients: list[Tensor]) -> Tensor:
-        """One vector over all parameters, from each run's vector over its own and the shared ones."""
+        """One vector over all parameters, from each run's over its own and the shared ones."""
         pairs = list(zip(gradients, self.sizes, strict=False))
         shared = torch.stack([gradient[..., n:] for gradient, n in pairs]).sum(0)
         return torch.cat([*(gradient[..., :n] for gradient, n in pairs), shared], -1)

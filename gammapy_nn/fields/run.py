@@ -81,6 +81,10 @@ class Cube:
         assert self.response is not None
         return (self.response * self.mask).sum(0)
 
+    def times(self, factor: Tensor) -> "Cube":
+        """The same cube with its template multiplied by ``factor``."""
+        return replace(self, template=factor if self.template is None else self.template * factor)
+
     def without(self, bins: Tensor | None) -> "Cube":
         """The same cube with some ``bins``, or whole pixels, taken out of the fit."""
         if bins is None:

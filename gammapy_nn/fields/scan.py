@@ -308,9 +308,9 @@ def _peaks(grid: Tensor, filters: tuple[Filter, ...], cell: int, low: Tensor) ->
             sigma = sigmas[i] * (~elsewhere if shape.ring else allowed)
             tilt, place = divmod(int(sigma.argmax()), ny * nx)
             x, y = corner[0] + cell * (place % nx), corner[1] + cell * (place // nx)
-            values = *filtered[:, i, tilt, place].tolist(), float(sigma[tilt, place])
-            trials = n_cells * (shape.angle == 0)  # its other angles are merged with this one
-            peaks.append(
-                Candidate(x, y, shape.scaled(cell), TILTS[tilt], None, *values, trials, cell)
-            )
+            peak = Candidate(x, y, shape.scaled(cell), TILTS[tilt], cell=cell)
+            peak.score, peak.variance, peak.skew = filtered[:, i, tilt, place].tolist()
+            peak.sigma = float(sigma[tilt, place])
+            peak.n_cells = n_cells * (shape.angle == 0)  # its other angles are merged with this one
+            peaks.append(peak)
     return peaks

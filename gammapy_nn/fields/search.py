@@ -3,15 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from scipy.sparse.csgraph import connected_components
-from torch import Tensor
 
 from . import priors
 from .components import (
     N_PARAMETERS,
-    component_images,
     component_sizes,
     join_components,
     new_component,
@@ -19,6 +15,7 @@ from .components import (
 from .likelihood import TINY
 from .model import Model
 from .optimiser import Fit, minimise
+from .pruning import TOUCHING, WING_SIGMA, images_of, overlap, prune, untangled
 from .run import Run, field_radius, moved
 from .scan import Candidate, Scanner
 from .source import Energies, Source
@@ -29,17 +26,11 @@ ALPHA = 0.01
 SEED_ALPHA = 0.08
 """A first source is tried at this p-value, since the priors may have widened to absorb it."""
 
-WING_ALPHA, WING_SIGMA = 0.125, 3.3
-"""A small component joins a source at this p-value, and never below this significance."""
-
-ALONE_SIGMA = 4.3
-"""A further source is dropped below this significance, which noise reaches somewhere."""
+WING_ALPHA = 0.125
+"""A small component joins a source at this p-value."""
 
 WIDE = 0.25
 """Size above which a component could be background, in units of the field's radius."""
-
-TOUCHING = 0.2
-"""Overlap above which a new component belongs to a source."""
 
 MAX_COMPONENTS = 40
 
@@ -152,7 +143,7 @@ class Search:
         That keeps the priors found with the sources in place: real structure in the background
         has widened them by then, and a real source has not.
         """
-        fit = _untangled(fit)
+        fit = untangled(fit)
         state = Snapshot(fit)
         null = minimise(replace(fit.model, sources=[]), tolerance=0.1, tune=False)
         candidates = self.scanner.candidates(null)
@@ -235,7 +226,7 @@ class Search:
         if all(run.free_shape for run in model.runs) and sizes.max() > self.largest:
             return True
         seen = torch.cat([run.cube.mask.any(0) for run in model.runs])
-        images = torch.cat([_images(source, model) for source in model.sources])[:, seen]
+        images = torch.cat([images_of(source, model) for source in model.sources])[:, seen]
         return bool((images.sum(1) ** 2 > 0.6 * seen.sum() * (images**2).sum(1)).any())
 
     def _without_wide(self, model: Model) -> Model:
@@ -250,38 +241,6 @@ class Search:
 def n_components(model: Model) -> int:
     """In all its sources."""
     return sum(len(source.components) for source in model.sources) // N_PARAMETERS
-
-
-def prune(fit: Fit, whole_sources: bool = True) -> Fit:
-    """Drop the components that later ones, or a looser background, have made needless.
-
-    Without ``whole_sources``, each source keeps its last component.
-    """
-    while fit.model.sources:
-        sources = fit.model.sources
-        sizes = [len(source.components) // N_PARAMETERS for source in sources]
-        places = [(i, k) for i, n in enumerate(sizes) for k in range(n)]
-        alone = (ALONE_SIGMA if sizes[1:] else WING_SIGMA) if whole_sources else -math.inf
-        needed = fit.step.new_tensor([WING_SIGMA - 1 if sizes[i] > 1 else alone for i, _ in places])
-        margin = _significances(fit) - needed
-        if margin.min() >= 0:
-            break
-        i, k = places[int(margin.argmin())]
-        keep = [j for j in range(sizes[i]) if j != k]
-        rest = [sources[i].plain(join_components([sources[i].components], keep))] if keep else []
-        fit = minimise(replace(fit.model, sources=sources[:i] + rest + sources[i + 1 :]), 30, 0.1)
-    return fit
-
-
-def _significances(fit: Fit) -> Tensor:
-    """Of each component's amplitude, with the shapes held and the background free."""
-    sources = fit.model.sources
-    start = len(fit.posterior.factor) - sum(len(p) for s in sources for p in s.parameters)
-    index: list[int] = []
-    for source in sources:
-        index += range(start, start + len(source.components), N_PARAMETERS)
-        start += sum(map(len, source.parameters))
-    return (fit.posterior.factor[index] ** 2).sum(1).sqrt()
 
 
 def _released(model: Model, restart: bool) -> Fit:
@@ -324,33 +283,7 @@ def _host(model: Model, candidate: Candidate) -> tuple[int | None, float]:
     near = wider.profile(torch.cat([cube.flat(candidate.axes) for cube in cubes]))
     host, share, closest = None, 1.0, 0.0
     for i, source in enumerate(model.sources):
-        overlap, area = _overlap(near, _images(source, model).sum(0))
-        if overlap > max(closest, TOUCHING):
-            host, share, closest = i, min(1.0, 2 * area / len(near)), overlap
+        shared, area = overlap(near, images_of(source, model).sum(0))
+        if shared > max(closest, TOUCHING):
+            host, share, closest = i, min(1.0, 2 * area / len(near)), shared
     return host, share
-
-
-def _overlap(one: Tensor, two: Tensor) -> tuple[float, float]:
-    """Of two images, over the most that things of their sizes can overlap; and their summed area."""
-    areas = [float(p.sum() ** 2 / (p.square().sum() + TINY)) for p in (one, two)]
-    overlap = float((one * two).sqrt().sum() / (one.sum() * two.sum() + TINY).sqrt())
-    return overlap * math.sqrt(max(areas) / (min(areas) + TINY)), sum(areas)
-
-
-def _untangled(fit: Fit) -> Fit:
-    """Make sources of their own of components that no longer touch, as when a ridge has gone."""
-    sources = []
-    for source in fit.model.sources:
-        images = _images(source, fit.model)
-        touching = [[_overlap(one, two)[0] > TOUCHING / 2 for one in images] for two in images]
-        n, labels = connected_components(np.array(touching), directed=False)
-        groups = (np.flatnonzero(labels == k).tolist() for k in range(n))
-        sources += [source.plain(join_components([source.components], own)) for own in groups]
-    if len(sources) == len(fit.model.sources):
-        return fit
-    return prune(minimise(replace(fit.model, sources=sources), 30, tolerance=0.1))
-
-
-def _images(source: Source, model: Model) -> Tensor:
-    xy = torch.cat([run.cube.flat(source.axes) for run in model.runs])
-    return component_images(source.components, xy)[0]

@@ -95,7 +95,8 @@ class Source:
         source = replace(self.plain(), axes=None)
         rows = self.components.value.view(-1, N_PARAMETERS).clone()
         for row in rows:
-            row[1:3] = row.new_tensor(moved(cubes, *row[1:3].tolist(), self.axes, None))
+            x, y = row[1:3].tolist()
+            row[1:3] = row.new_tensor(moved(cubes, x, y, self.axes, None))
         source.components.value = source.components.mean = rows.flatten()
         return source
 

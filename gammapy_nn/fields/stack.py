@@ -80,7 +80,7 @@ class Stack:
         return out.view(self.shape)
 
     def as_run(self, joint: Fit, numbers: list[int]) -> Run:
-        """The one run, about the backgrounds of a ``joint`` fit. Its runs have these ``numbers``."""
+        """The one run, about the backgrounds of a ``joint`` fit of these run ``numbers``."""
         modes = self._modes()
         sums = [modes[0].spatial.new_zeros(())] * 2
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..adapters.energy_bins import log_edges
 from ..adapters.exclusion import Exclusion, excluded, excluded_bins
@@ -128,7 +129,7 @@ class Adapter:
             return field.cube(field.geom, "template")
         cube = field.cube(field.geom, "smooth" if self.pointing is None else "flat")
         if self.pointing is not None and cube.sphere is None:
-            cube.template = cube.template * torch.as_tensor(field.solid_angles())
+            return cube.times(torch.as_tensor(field.solid_angles()))
         return cube
 
     def _run(self, cube: Cube, view: View | None, field: Field, templated: bool) -> Run:
@@ -138,25 +139,22 @@ class Adapter:
             return lone_run(cube, view, free=not templated)
         acceptance = self.acceptance.acceptance()
         factor = acceptance.in_bins(torch.as_tensor(log_edges(field.axis)), view)
-        cube = replace(cube, template=cube.template * factor)
-        return camera_run(cube, view, acceptance.radius, acceptance.scatter)
+        return camera_run(cube.times(factor), view, acceptance.radius, acceptance.scatter)
 
 
 def _joined(unfitted: Cube, fitted: Cube) -> Cube:
     """One cube with the pixels of both. The first gets a background, and lies nowhere."""
     assert unfitted.template is not None and fitted.template is not None
     n = len(unfitted.xy)
-
-    def padded(values: Tensor | None) -> Tensor | None:
-        return None if values is None else torch.nn.functional.pad(values, (n, 0))
-
-    cube = replace(fitted, **{name: padded(getattr(fitted, name)) for name in _PIXEL_FIELDS})
-    cube.xy = torch.cat([fitted.xy[:1].expand(n, 2), fitted.xy])
-    cube.template = torch.cat([unfitted.template, fitted.template], 1)
-    return cube
-
-
-_PIXEL_FIELDS = ("counts", "mask", "known", "bright", "dead")
+    names = [
+        name for name in ("counts", "mask", "bright", "dead") if getattr(fitted, name) is not None
+    ]
+    return replace(
+        fitted,
+        xy=torch.cat([fitted.xy[:1].expand(n, 2), fitted.xy]),
+        template=torch.cat([unfitted.template, fitted.template], 1),
+        **{name: pad(getattr(fitted, name), (n, 0)) for name in names},  # type: ignore[arg-type]
+    )
 
 
 def _check(field: Field, on_region: np.ndarray | None, templated: bool) -> None:

@@ -254,7 +254,8 @@ class NNBackgroundMaker(Maker):
         field = replace(field, known=field.known_signal())
         field.dataset, whole = MapDataset(**maps, name=dataset.name), None
         if pointing and observation is not None:
-            whole = whole_field(field, observation, self.exclusion_mask, learned and learned.radius)
+            radius = learned.radius if learned else None
+            whole = whole_field(field, observation, self.exclusion_mask, radius)
         return self._adapter(learned, pointing, observation).adapt(field, whole)
 
     def _run_spectrum(

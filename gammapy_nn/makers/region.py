@@ -23,7 +23,7 @@ N_POINTS = 200
 
 
 class OnRegion:
-    """Points that fill the region of ``geom``. ``share`` (energies, points) is their solid angle."""
+    """Points that fill the region of ``geom``. ``share`` is their solid angle at each energy."""
 
     def __init__(self, geom: RegionGeom, events: Events) -> None:
         if geom.region is None or geom.axes.names != ["energy"]:

@@ -116,7 +116,7 @@ class Sample:
         fitted = inside & ~self.excluded(exclusion)
         fitted &= ~wild_cells(template, self.counts * fitted, inside, fitted, xy)
         arrays = self.counts * fitted, fitted, xy, self.energies, template
-        cube = Cube(*(torch.as_tensor(values.astype(float)) for values in arrays))
-        cube = screened(cube, self.has_template)
+        tensors: list = [torch.as_tensor(values.astype(float)) for values in arrays]
+        cube = screened(Cube(*tensors), self.has_template)
         above = cube.log_energy - view.conditions[2]
         return weighted(cube, above, view.fov.norm(dim=1) / (self.pixel * PIXELS_PER_RADIUS)), view

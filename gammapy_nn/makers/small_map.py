@@ -46,7 +46,9 @@ def whole_field(
     whole = events.field(field.axis, radius / PIXELS_PER_RADIUS, reach, reach, field.has_template())
     place = pixel_index(field.geom, whole.directions)
     column = np.searchsorted(field.pixels, place).clip(max=len(field.pixels) - 1)
-    mask = whole.mask & np.where(place >= 0, field.mask[:, column], field.mask.any(1)[:, None])
+    mask = whole.mask & np.where(
+        place >= 0, field.mask[:, column], field.mask.any(1, keepdims=True)
+    )
     return replace(whole, mask=mask, counts=whole.counts * mask)
 
 

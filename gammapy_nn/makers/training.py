@@ -80,7 +80,8 @@ def _fit(
     conditions = torch.stack([run.view.conditions for run in runs])
     cubes = [run.cube for run in runs]
     acceptance = Acceptance.start(cubes, conditions, radius, is_rate and not known, N_NODES)
-    joint, skies = JointBackground([field.stack for field in fields], acceptance, each), []
+    joint = JointBackground([field.stack for field in fields], acceptance, each)
+    skies: list[FoundSky] = []
     if exclusion is not None:
         joint.fit(released=True)
         return joint, skies
@@ -121,7 +122,7 @@ class _Field:
         for sample, band, place in zip(samples, bands, places, strict=True):
             cube, view = sample.cube(exclusion)
             if known:
-                cube.template = cube.template * known.log_factor(cube.log_energy, view).exp()
+                cube = cube.times(known.log_factor(cube.log_energy, view).exp())
             columns = np.searchsorted(pixels, place)
             runs.append(PointedRun(cube, view, *map(torch.as_tensor, (band - low, columns))))
         xy = np.column_stack(np.divmod(pixels, npix)[::-1]).astype(float)

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from scipy.stats import poisson
 
 from gammapy_nn.fields.background import map_run
-from gammapy_nn.fields.merging import Coarse
+from gammapy_nn.fields.components import join_components, new_component
 from gammapy_nn.fields.likelihood import log_probability, one_component, poisson_loss
+from gammapy_nn.fields.merging import Coarse
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.optimiser import minimise
 from gammapy_nn.fields.posterior import Curvature, Posterior
 from gammapy_nn.fields.run import Cube
 from gammapy_nn.fields.source import Energies, Source
 from gammapy_nn.fields.summary import Average
-from gammapy_nn.fields.components import join_components, new_component
 from tests.seeds import generator
 
 
@@ -33,7 +33,9 @@ def model():
     """Two runs and a source with a blob, a ring, a texture and a drift, away from their start."""
     rng, cubes = generator(0), [noise_cube(1), noise_cube(2)]
     like = cubes[0].xy
-    components = join_components([new_component(300, 4.2, 5.1, 2, 0, like), new_component(200, 6, 6, 1.5, 3, like)])
+    components = join_components(
+        [new_component(300, 4.2, 5.1, 2, 0, like), new_component(200, 6, 6, 1.5, 3, like)]
+    )
     source = Source.start(Energies.of(cubes), components, 0.3).detailed(cubes, 50, rng, faint=False)
     model = Model([map_run(cube, "smooth") for cube in cubes], [source])
     for parameters in model.parameters:
@@ -47,7 +49,9 @@ def jacobians(model):
     start = [parameters.value for parameters in model.parameters]
 
     def cubes(vector):
-        for parameters, piece in zip(model.parameters, vector.split(list(map(len, start))), strict=True):
+        for parameters, piece in zip(
+            model.parameters, vector.split(list(map(len, start))), strict=True
+        ):
             parameters.value = piece
         out = []
         for run in model.runs:

@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose
 from gammapy_nn import EnsembleSeparationEstimator
 from gammapy_nn.fields import merging
 from gammapy_nn.fields.background import map_run
+from gammapy_nn.fields.components import new_component
 from gammapy_nn.fields.merging import exact_loss, merged
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.source import Energies, Source
-from gammapy_nn.fields.components import new_component
 from gammapy_nn.simulation import shape_cube
 from tests.fields.test_engine import noise_cube
-from tests.seeds import generator, seed
+from tests.seeds import seed
 
 
 @settings(max_examples=8)

@@ -62,7 +62,6 @@ def command(
 
     from ...adapters.input_files import read_counts, read_exclusion
     from ...adapters.region_files import read_regions
-    from ...analysis.status import separation_summary
     from ...estimators import EnsembleSeparationEstimator
     from ...estimators.flux import possible_model_images
     from ...estimators.plots import overview_paths, save_overview
@@ -88,5 +87,5 @@ def command(
         result.write_model(model, overwrite)
     if plot:
         save_overview(result, plot, overwrite)
-    click.echo(separation_summary(result))
+    click.echo(str(result).rstrip())
     click.echo(f"\nWrote {', '.join(path for path in (out, model, plot) if path)}")

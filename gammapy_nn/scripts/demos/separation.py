@@ -6,7 +6,6 @@ from astropy import units as u
 from gammapy.maps import MapAxis, WcsGeom
 from gammapy.modeling.models import PowerLawSpectralModel, ShellSpatialModel, SkyModel
 
-from ...analysis.status import separation_status
 from ...estimators import EnsembleSeparationEstimator
 from ...estimators.plots import save_overview
 from ...simulation.datasets import mock_datasets
@@ -46,4 +45,4 @@ def _separate(result_file: Path, plot_file: Path) -> str:
         lines.append(
             f"{name:12}{truth.data.sum():10.0f}{part.counts:14.0f} +/- {part.counts_err:.0f}"
         )
-    return "\n".join([*lines, "", f"Status: {separation_status(result)}"])
+    return "\n".join([*lines, "", f"Status: {result.status}"])

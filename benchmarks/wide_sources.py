@@ -1,0 +1,103 @@
+"""Wide sources on real empty sky, with no mask: how much comes back, and are the errors right?
+
+python benchmarks/wide_sources.py [ROUTE ...] [--shape NAME] [--draws 20] [--wobble 0.7] [--bare]
+
+A draw deals the wobble positions out anew. "Share" is the counts minus the background in the
+source's aperture, over the counts that were added there. ``--bare`` takes the templates away.
+"""
+
+import argparse
+import logging
+import time
+
+import numpy as np
+from empty_sky import SHAPES, draw
+from gammapy.makers import FoVBackgroundMaker
+from hess import stack
+
+from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
+
+
+def by_maker(maker, observations, datasets):
+    stacked = stack(datasets, observations, maker)
+    found = len(getattr(maker, "found_sources", [])) > 0
+    return {"background": stacked.npred_background().data, "accepted": found, "stack": stacked}
+
+
+def by_estimator(data):
+    result = EnsembleSeparationEstimator().run(data)
+    return {"background": result.background.data, "accepted": result.accepted, "result": result}
+
+
+def masked_maker(observations, datasets, shape, irf):
+    maker = NNBackgroundMaker(shape.exclusion, irf).fit(observations)
+    row = by_maker(maker, observations, datasets)
+    return row | {"error": maker.background_error(row["stack"]).data}
+
+
+ROUTES = {
+    "gammapy": lambda o, d, s, irf: by_maker(FoVBackgroundMaker(exclusion_mask=s.exclusion), o, d),
+    "maker": lambda o, d, s, irf: by_maker(NNBackgroundMaker(use_irf=irf).fit(o), o, d),
+    "maker, mask": masked_maker,
+    "estimator": lambda o, d, s, irf: by_estimator(d),
+    "estimator, stack": lambda o, d, s, irf: by_estimator(stack(d)),
+}
+
+
+def measure(route, name, seed, wobble, bare):
+    shape = SHAPES[name]
+    observations, datasets, added = draw(name, seed, wobble)
+    for dataset in datasets if bare else []:
+        dataset.background = None
+    counts = sum(d.counts.data * d.mask_safe.data for d in datasets)[:, shape.aperture].sum()
+    start = time.process_time()
+    row = ROUTES[route](observations, datasets, shape, not bare)
+    values = {"seconds": time.process_time() - start, "accepted": row["accepted"]}
+    excess = counts - row["background"][:, shape.aperture].sum()
+    if name == "empty":
+        values["bias"] = -excess / counts
+        if "error" in row:
+            values["pull"] = excess / np.hypot(row["error"][:, shape.aperture].sum(), counts**0.5)
+        return values
+    values["share"] = excess / added[:, shape.aperture].sum()
+    if (result := row.get("result")) and result.accepted:
+        values["pull"] = (result.source_counts - added.sum()) / result.source_counts_err
+    elif result:
+        values["held"] = result.source_counts_interval[1] > added.sum()
+    return values
+
+
+def summary(rows):
+    def column(key):
+        return np.array([row[key] for row in rows if key in row], float)
+
+    def rms(values):
+        return np.sqrt(np.mean(values**2))
+
+    text = [f"accepted {column('accepted').sum():.0f} of {len(rows)}"]
+    if len(share := column("share")):
+        text.append(f"share {share.mean():.2f}, r.m.s. error {rms(share - 1):.2f}")
+    if len(bias := column("bias")):
+        text.append(f"background {bias.mean():+.1%}, r.m.s. {rms(bias):.1%}")
+    if len(pull := column("pull")):
+        text.append(f"pull {pull.mean():+.2f}, r.m.s. {rms(pull):.2f}")
+    if len(held := column("held")):
+        text.append(f"limit holds in {held.sum():.0f} of {len(held)}")
+    return "; ".join([*text, f"{column('seconds').mean():.1f} s"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("routes", nargs="*", default=list(ROUTES))
+    parser.add_argument("--shape", choices=SHAPES, action="append")
+    parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--wobble", type=float, default=0.7)
+    parser.add_argument("--bare", action="store_true")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    for route in args.routes:
+        for name in args.shape or SHAPES:
+            seeds = range(args.seed, args.seed + args.draws)
+            rows = [measure(route, name, seed, args.wobble, args.bare) for seed in seeds]
+            print(f"{route:17} {name:14} {summary(rows)}", flush=True)

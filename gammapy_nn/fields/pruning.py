@@ -1,0 +1,83 @@
+"""Take out the source components that a fit no longer needs, and part those that do not touch."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from .components import N_PARAMETERS, component_images, join_components
+from .likelihood import TINY
+from .model import Model
+from .optimiser import Fit, minimise
+from .source import Source
+
+WING_SIGMA = 3.3
+"""No component is added below this significance. One sigma lower, it is dropped again."""
+
+ALONE_SIGMA = 4.3
+"""A further source is dropped below this significance, which noise reaches somewhere."""
+
+TOUCHING = 0.2
+"""Overlap above which a new component belongs to a source."""
+
+
+def prune(fit: Fit, whole_sources: bool = True) -> Fit:
+    """Drop the components that later ones, or a looser background, have made needless.
+
+    Without ``whole_sources``, each source keeps its last component.
+    """
+    while fit.model.sources:
+        sources = fit.model.sources
+        sizes = [len(source.components) // N_PARAMETERS for source in sources]
+        places = [(i, k) for i, n in enumerate(sizes) for k in range(n)]
+        alone = (ALONE_SIGMA if sizes[1:] else WING_SIGMA) if whole_sources else -math.inf
+        needed = fit.step.new_tensor([WING_SIGMA - 1 if sizes[i] > 1 else alone for i, _ in places])
+        margin = _significances(fit) - needed
+        if margin.min() >= 0:
+            break
+        i, k = places[int(margin.argmin())]
+        keep = [j for j in range(sizes[i]) if j != k]
+        rest = [sources[i].plain(join_components([sources[i].components], keep))] if keep else []
+        fit = minimise(replace(fit.model, sources=sources[:i] + rest + sources[i + 1 :]), 30, 0.1)
+    return fit
+
+
+def _significances(fit: Fit) -> Tensor:
+    """Of each component's amplitude, with the shapes held and the background free."""
+    sources = fit.model.sources
+    start = len(fit.posterior.factor) - sum(len(p) for s in sources for p in s.parameters)
+    index: list[int] = []
+    for source in sources:
+        index += range(start, start + len(source.components), N_PARAMETERS)
+        start += sum(map(len, source.parameters))
+    return (fit.posterior.factor[index] ** 2).sum(1).sqrt()
+
+
+def overlap(one: Tensor, two: Tensor) -> tuple[float, float]:
+    """Of two images, over the most that their sizes allow; and their summed area."""
+    areas = [float(p.sum() ** 2 / (p.square().sum() + TINY)) for p in (one, two)]
+    shared = float((one * two).sqrt().sum() / (one.sum() * two.sum() + TINY).sqrt())
+    return shared * math.sqrt(max(areas) / (min(areas) + TINY)), sum(areas)
+
+
+def untangled(fit: Fit) -> Fit:
+    """Make sources of their own of components that no longer touch, as when a ridge has gone."""
+    sources = []
+    for source in fit.model.sources:
+        images = images_of(source, fit.model)
+        touching = [[overlap(one, two)[0] > TOUCHING / 2 for one in images] for two in images]
+        n, labels = connected_components(np.array(touching), directed=False)
+        groups = (np.flatnonzero(labels == k).tolist() for k in range(n))
+        sources += [source.plain(join_components([source.components], own)) for own in groups]
+    if len(sources) == len(fit.model.sources):
+        return fit
+    return prune(minimise(replace(fit.model, sources=sources), 30, tolerance=0.1))
+
+
+def images_of(source: Source, model: Model) -> Tensor:
+    """Of each of its components, on the pixels of all runs."""
+    xy = torch.cat([run.cube.flat(source.axes) for run in model.runs])
+    return component_images(source.components, xy)[0]
