@@ -21,8 +21,8 @@ from .parameters import Parameters, Prior
 from .priors import Width
 from .run import Cube
 
-SHARED_KIND = (0, 1, 0, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 5, 5, 5)
-"""Of each function in `camera_basis`, its place in `priors.SHARED_SHAPE`."""
+SHARED_KIND = (0, 1, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 6, 6, 6, 6)
+"""Of each function in `camera_basis`, its place in `priors.SHARED_CORRECTION`."""
 
 N_NODES = 12
 
@@ -100,18 +100,18 @@ class Acceptance:
         """With all coefficients at zero, and ``n_fine`` waves of fine structure."""
 
         def kinds(centres: Tensor) -> Tensor:
-            """Of each function in `energy_basis`, its place in `priors.SHARED_BY_ENERGY`."""
+            """Of each function in `energy_basis`, its column in `priors.SHARED_CORRECTION`."""
             return torch.tensor([0, 1, *(2 + (centres < -0.05)).tolist()])
 
-        def by_energy(widths: list[float]) -> Prior:
-            factors = priors.SHARED_BY_ENERGY.values()
-            return Prior.of([Width(w, w / 2).times(e) for e in factors for w in widths], nodes)
+        def prior(table: dict[str, tuple[float, float, float, float]]) -> Prior:
+            by_energy = zip(*table.values(), strict=True)
+            return Prior.of([Width(w, w / 2) for widths in by_energy for w in widths], nodes)
 
         spectral = [pair[is_rate] for pair in priors.SHARED_SPECTRUM.values()]
         spectral += priors.SHARED_SPECTRUM_CONDITIONS
         spectrum = Prior.of([priors.FREE.times(2), *(Width(w, w) for w in spectral)], nodes)
-        shape = by_energy([pair[is_rate] for pair in priors.SHARED_SHAPE.values()]).capped()
-        drift = by_energy(list(priors.SHARED_CONDITIONS.values()))
+        shape = prior(priors.SHARED_RATE if is_rate else priors.SHARED_CORRECTION).capped()
+        drift = prior(priors.SHARED_CONDITIONS)
         dense, kind = kinds(_halved(nodes)), kinds(nodes)[:, None]
         return cls(
             radius,
@@ -119,9 +119,9 @@ class Acceptance:
             conditions,
             is_rate,
             Parameters.zeros(spectrum, torch.cat([dense, dense + 4, dense + 4])),
-            Parameters.zeros(shape, len(priors.SHARED_SHAPE) * kind + torch.tensor(SHARED_KIND)),
+            Parameters.zeros(shape, len(priors.SHARED_RATE) * kind + torch.tensor(SHARED_KIND)),
             Parameters.zeros(drift, 2 * kind.repeat(2, 1) + torch.tensor([0, 0, 1, 1])),
-            fine_structure(wave_numbers(OCTAVES)[2, :n_fine].tolist(), nodes),
+            fine_structure(wave_numbers(OCTAVES)[2, :n_fine].tolist(), nodes, "shared"),
             run_scatter(nodes),
         )
 

@@ -192,8 +192,8 @@ def map_run(cube: Cube, kind: str) -> Run:
     numbers = wave_numbers(tuple(edges), round(float(half[0] / half[1]), 1) or 0.05)
     structure, longest = waves((xy - (low + high) / 2) / half, numbers), numbers[2] == 0
     trends, by_trend = energy_trends(t, len(priors.MAP_BY_TREND)), priors.MAP_BY_TREND
-    widths = priors.MAP_SURFACE_WIDTH[kind], priors.FINE_STRUCTURE
-    caps = priors.MAP_SURFACE_CAP[kind], 2 * priors.FINE_CAP
+    widths = priors.MAP_SURFACE_WIDTH[kind], priors.FINE_STRUCTURE["alone"].times(2)
+    caps = priors.MAP_SURFACE_CAP[kind], priors.CAP * widths[1].start
     prior = Prior.of([width.times(e) for width in widths for e in by_trend], t)
     prior = prior.capped([cap * e for cap in caps for e in by_trend])
     is_wave = torch.tensor(polynomial.shape[1] * [0] + int(longest.sum()) * [1])
@@ -222,10 +222,10 @@ def _falls(cube: Cube, offset: Tensor) -> bool:
     return bool(outer < FALLING * inner)
 
 
-def fine_structure(bands: list[int], like: Tensor) -> Parameters:
+def fine_structure(bands: list[int], like: Tensor, kind: str = "alone") -> Parameters:
     """Coefficients of waves in these ``bands``. Each band has a learned amplitude."""
-    prior = Prior.of(len(OCTAVES) * [priors.FINE_STRUCTURE], like)
-    return Parameters.zeros(prior.capped(priors.FINE_CAP), bands)
+    prior = Prior.of(len(OCTAVES) * [priors.FINE_STRUCTURE[kind]], like)
+    return Parameters.zeros(prior.capped(), bands)
 
 
 def _background_counts(cube: Cube) -> float:

@@ -72,22 +72,32 @@ RUN_AT_THRESHOLD = Width(0.1, 0.01)
 RUN_LEVEL = Width(0.2, 0.05)
 """Of a run about the shared spectrum, and of a field's runs together."""
 
-# The shared acceptance, by kind of basis function: with a template, and without.
-SHARED_SHAPE = {
-    "curvature": (0.03, 1.5),
-    "edge": (0.05, 1.5),
-    "inner": (0.2, 0.2),
-    "outer": (0.1, 0.2),
-    "gradient": (0.04, 0.04),
-    "asymmetry": (0.02, 0.02),
+# The shared acceptance. Columns are the kinds of function in energy: the level, the slope, and the
+# bumps above and below a run's median. The evidence starts from these widths, and half is typical.
+SHARED_CORRECTION = {
+    "curvature": (0.02, 0.015, 0.02, 0.03),
+    "edge": (0.05, 0.025, 0.03, 0.05),
+    "cone": (0.02, 0.015, 0.02, 0.03),
+    "inner rings": (0.2, 0.1, 0.12, 0.2),
+    "outer rings": (0.1, 0.05, 0.06, 0.1),
+    "gradient": (0.04, 0.02, 0.024, 0.04),
+    "asymmetry": (0.02, 0.01, 0.012, 0.02),
 }
-SHARED_BY_ENERGY = {"level": 1.0, "slope": 0.5, "above the median": 0.6, "below it": 1.0}
-SHARED_CONDITIONS = {"curvature": 0.05, "gradient": 0.02}
+"""Of a correction to the templates."""
+SHARED_RATE = SHARED_CORRECTION | {
+    "curvature": (1.5, 1.5, 0.05, 0.2),
+    "edge": (0.3, 0.15, 0.05, 0.1),
+    "cone": (0.3, 0.2, 0.05, 0.1),
+    "inner rings": (0.3, 0.3, 0.3, 0.3),
+    "outer rings": (0.3, 0.3, 0.3, 0.3),
+}
+"""Of an acceptance that stands without them."""
+SHARED_CONDITIONS = {"curvature": (0.05, 0.025, 0.015, 0.05), "gradient": (0.02, 0.01, 0.006, 0.02)}
 """Change of the shape for a step of `CONDITIONS_STEP` in the logarithm of a condition."""
 CONDITIONS_STEP = 0.2
 SHARED_SPECTRUM = {"slope": (0.5, 5.0), "above the median": (0.1, 1.0), "below it": (0.5, 5.0)}
 SHARED_SPECTRUM_CONDITIONS = (0.1, 0.05, 0.03, 0.1)
-"""By the kinds of `SHARED_BY_ENERGY`."""
+"""By the same kinds of function in energy."""
 THRESHOLD_SLOPES = (-2.5, -1.0)
 """The threshold goes as cos(zenith) and the optical efficiency to these powers."""
 THRESHOLD_SLOPE_TRUST = (0.05, 0.1)
@@ -98,12 +108,11 @@ MAP_SURFACE = (0.3, 0.3, 0.4, 0.2, 0.2, 0.04, 0.012, 0.004, 0.015, 0.015, 0.004,
 """Relative r.m.s. sizes of the polynomial's terms, in the order of `bases.surface`."""
 MAP_SURFACE_WIDTH = {"template": Width(0.1, 0.02), "smooth": Width(0.5, 0.02)}
 MAP_SURFACE_CAP = {"template": 0.15, "smooth": 1.5}
-MAP_RIM, MAP_RIM_CAP = Width(0.005, 0.005), 0.15
+MAP_RIM, MAP_RIM_CAP = Width(0.003, 0.001), 0.15
 MAP_BY_TREND = (1.0, 1.0, 0.5, 0.3)
 
-FINE_STRUCTURE = Width(0.004, 0.004)
-"""R.m.s. of each octave of structure that is fixed in the camera, or on a map."""
-FINE_CAP = 0.005
+FINE_STRUCTURE = {"shared": Width(0.004, 0.004), "alone": Width(0.0015, 0.0015)}
+"""R.m.s. of each octave of structure in the camera that runs share, or in one run or map."""
 FINE_PLAUSIBLE = {"template": 0.01, "smooth": 0.03}
 """An octave is left out if structure of this size would not show in the counts."""
 STRUCTURE_LOG_ODDS = 8.0
@@ -132,9 +141,9 @@ COMPONENT_LOG_ODDS = 3.0
 """Prior against each further component: its place and size could have been others."""
 
 # The components of faint, wide emission, about the emission as it was fitted.
-DIFFUSE_LOG_ODDS = -1.0
+DIFFUSE_LOG_ODDS = -1.5
 """That any one of them is there."""
-DIFFUSE_COUNTS = 1.0
+DIFFUSE_COUNTS = 0.7
 """Mean of the exponential prior on its counts, over the fitted counts."""
 DIFFUSE_POSITION = 0.7
 DIFFUSE_SIZES = (0.25, 2.0)

@@ -73,8 +73,8 @@ LONG = tuple(Filter(1.4 * math.sqrt(ratio), ratio=ratio) for ratio in (3.0, 10.0
 LONG_WIDTHS = (0.07, 0.33)
 """Ellipses and ridges, and the range of their narrow width in units of the field's radius."""
 
-NEIGHBOURS = {"size": 2 * math.sqrt(2) / 3, "spectrum": math.exp(-(TILT**2) / 2)}
-"""Correlation in noise of two Gaussian filters that differ by one step."""
+NEIGHBOURS = {"size": 2 * math.sqrt(2) / 3, "shape": 0.9, "spectrum": math.exp(-(TILT**2) / 2)}
+"""Correlation in noise of two filters that differ by one step, such as a Gaussian and a disk."""
 
 CHART_CENTRES = [
     [(0, a, b * (1 + math.sqrt(5)) / 2)[(i + k) % 3] for i in range(3)]
@@ -108,14 +108,12 @@ class Candidate:
     def log_p(self) -> float:
         """Log of the expected number of this filter's higher peaks in noise.
 
-        That is their Euler characteristic.
+        A cell above the threshold counts if its neighbour in neither direction shares the peak.
         """
         z, shape = max(self.sigma, 1.0), self.shape
         roughness = (self.cell / shape.width) ** 2 * (0.5 if shape.ring else shape.power**0.7 / 1.6)
-        peaks = self.n_cells * roughness * z / (2 * math.pi) ** 1.5
-        tail = 1 / (z * math.sqrt(2 * math.pi))
-        trials = len(shape.turns) * min(peaks + tail, max(self.n_cells, 1) * tail)
-        return math.log(trials) - z**2 / 2
+        peaks = 1 + self.n_cells * _unshared(z, math.exp(-roughness / 2)) ** 2
+        return math.log(len(shape.turns) * peaks / (z * math.sqrt(2 * math.pi))) - z**2 / 2
 
     def profile(self, xy: Tensor) -> Tensor:
         """The filter at positions ``xy`` of its chart."""
@@ -167,12 +165,11 @@ class Scanner:
 
         Each filter counts only with the peaks that its neighbour does not share (Hunter's bound).
         """
-        own = {
-            name: math.erf(max(candidate.sigma, 2.0) * math.sqrt((1 - rho) / (1 + rho) / 2))
-            for name, rho in NEIGHBOURS.items()
-        }
-        n_spectra = 1 + (len(TILTS) - 1) * own["spectrum"] * (len(self.energies.t) > 1)
-        return (1 + (n_filters - 1) * own["size"]) * n_spectra * math.exp(candidate.log_p)
+        size, shape, spectrum = (_unshared(max(candidate.sigma, 2), r) for r in NEIGHBOURS.values())
+        n_spectra = 1 + (len(TILTS) - 1) * spectrum * (len(self.energies.t) > 1)
+        # A Gaussian has a smaller one as its neighbour; the others have a Gaussian too.
+        n_shapes = 1 + (n_filters - 1) * size * (1 + 2 * shape) / 3
+        return n_shapes * n_spectra * math.exp(candidate.log_p)
 
     def profiled_scores(self, trials: list[Candidate], fit: Fit) -> tuple[Tensor, Tensor, Tensor]:
         """Each trial's score, its variance, and what the fitted parameters leave of that."""
@@ -240,6 +237,11 @@ class Scanner:
             weighted = ratio * spectra[:, :, None] * images[:, None]
             found.append((scores, variances, torch.cat([p.project(weighted) for p in parts], 1)))
         return [torch.cat(pieces) for pieces in zip(*found, strict=True)]
+
+
+def _unshared(sigma: float, correlation: float) -> float:
+    """Share of a filter's peaks of this height that are not also those of a neighbour."""
+    return math.erf(sigma * math.sqrt((1 - correlation) / (1 + correlation) / 2))
 
 
 def chart_axes(centre: Tensor) -> Tensor:

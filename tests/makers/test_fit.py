@@ -79,8 +79,8 @@ def test_response_of_a_lopsided_run_projects_to_the_same_map(runs, frame, tmp_pa
     assert abs(ratio.mean() - 1) < 0.1 and ratio.std() < 0.05
 
 
-def test_batches_give_the_acceptance_of_one_fit(runs, outright, reduced, monkeypatch):
-    monkeypatch.setattr(training, "BATCH", 2)
+def test_a_selection_of_many_runs_gives_the_acceptance_of_all(runs, outright, reduced, monkeypatch):
+    monkeypatch.setattr(training, "MAX_JOINT", 2)
     batched = NNBackgroundMaker(use_irf=False).fit(runs, n_jobs=2)
     one, two = (m.run(reduced(), runs[0]).background.data.sum(0) for m in (batched, outright))
     assert np.median(np.abs(one / two - 1)) < 0.02
