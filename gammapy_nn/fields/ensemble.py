@@ -14,7 +14,7 @@ from .diffuse import Shapes, draw_shapes
 from .folding import FoldedSource, IRFs, fold, folded_sources
 from .grouping import group_sources, source_strengths, split_by_size
 from .likelihood import one_component
-from .limit import N_SIGMA, widest_limit
+from .limit import N_SIGMA, halo_limit, widest_limit
 from .merging import merged
 from .model import Model, add_parts
 from .optimiser import Fit, minimise
@@ -97,6 +97,7 @@ class Ensemble:
         With ``irfs``, the members fit the sources in true sky and true energy. ``free_shape`` says
         that neither a template nor other pointings tell the shape of the background.
         """
+        halos = 0.0 if found.fit.model.off_fraction else halo_limit(found.fit, found.search.scanner)
         base, groups = group_sources(found.fit, n_sources, anchors)
         if irfs and groups:
             base, groups = split_by_size(base, groups)
@@ -120,7 +121,7 @@ class Ensemble:
             member.weight = math.exp(log_weight - average.log_weight)
         estimates, loss = average.estimates, sum(member.weight * member.loss for member in members)
         ts = max(2 * (found.null_loss - loss), 0.0) if groups else 0.0
-        interval = _interval(estimates) if groups else _limit(found, estimates, free_shape)
+        interval = _interval(estimates, halos) if groups else _limit(found, estimates, free_shape)
         raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
         folded = folded_sources(base.model)
         if irfs and not groups:
@@ -151,11 +152,12 @@ def _train(model: Model, n_steps: int, threshold: bool) -> Fit:
     return fit
 
 
-def _interval(estimates: Estimates) -> tuple[float, float]:
+def _interval(estimates: Estimates, halos: float) -> tuple[float, float]:
     """The 95% interval on the source counts, from end to end of what the data cannot decide."""
     total = estimates["source", ALL, "total"]
     low, high = (estimates.get(("source", ALL, end), total) for end in ("least", "most"))
-    return max(float(low[0] - 2 * low[1].sqrt()), 0.0), float(high[0] + 2 * high[1].sqrt())
+    down, up = N_SIGMA * float(low[1].sqrt()), max(N_SIGMA * float(high[1].sqrt()), halos)
+    return max(float(low[0]) - down, 0.0), float(high[0]) + up
 
 
 def _limit(found: Detection, estimates: Estimates, free_shape: bool) -> tuple[float, float]:

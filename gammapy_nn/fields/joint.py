@@ -27,7 +27,7 @@ MAX_PASSES = 4
 """Of fitting the backgrounds and then the sky."""
 
 OFF_RUNS = 3
-"""So many runs on other fields are needed to tell the level of the background."""
+"""So many runs on other fields tell the level of the background. One run alone may be an outlier."""
 
 
 class JointBackground:
@@ -41,15 +41,14 @@ class JointBackground:
         self.runs = [run for stack in stacks for run in stack.runs]
         like = acceptance.nodes
         spectrum = [Width.fixed(width) for width in priors.CORRECTED_SPECTRUM[:2]]
-        self.levels = Prior.of([priors.RUN_LEVEL, *spectrum], like)
+        self.levels = Prior.of([priors.FREE, *spectrum], like)
         # The runs of a field share its season and its night sky, so they also err together.
         crowded = [s for s in stacks if len(s.runs) > 1 and len(stacks) > 1]
         offsets = Parameters.zeros(self.levels, len(crowded) * [0, 1, 2])
         for stack in stacks:
             own = like.new_tensor([stack is other for other in crowded])
             list(each(lambda run, own=own: self._build(run, offsets, own), stack.runs))
-        start = torch.cat([run.run.own[-1].parameters.value for run in self.runs])
-        self.levels.width[0] = max(float(start.square().mean().sqrt()), priors.RUN_LEVEL.start)
+        self.levels.width[0] = self.levels.typical[0] = _level_scatter(stacks)
 
     def fit(self, released: bool) -> Fit:
         """Fit them beside the present sky. Until ``released``, their priors stay capped."""
@@ -101,6 +100,21 @@ class JointBackground:
         run.background = self._whole(run).background().counts
 
 
+def _level_scatter(stacks: list[Stack]) -> float:
+    """R.m.s. of the runs' levels within their fields; runs that are alone count as one field.
+
+    The evidence would also learn from the differences between fields, and so explain away the
+    emission that fills one.
+    """
+    groups = [stack.runs for stack in stacks if len(stack.runs) > 1]
+    groups.append([stack.runs[0] for stack in stacks if len(stack.runs) == 1])
+    squares, n = priors.RUN_LEVEL**2, 1
+    for runs in filter(None, groups):
+        levels = torch.cat([run.run.own[-1].parameters.value for run in runs])
+        squares, n = squares + float((levels - levels.mean()).square().sum()), n + len(runs) - 1
+    return (squares / n) ** 0.5
+
+
 def fit_jointly(
     skies: list[list[tuple[JointBackground, Stack]]], off_fraction: float = 0.0
 ) -> list[Detection]:
@@ -115,7 +129,7 @@ def fit_jointly(
     searches, fits = [], []
     for sky in skies:
         model = Model([background.as_run(stack) for background, stack in sky], [], off_fraction)
-        known = all(len(b.runs) - len(stack.runs) >= OFF_RUNS for b, stack in sky)
+        known = all(1 < len(stack.runs) <= len(b.runs) - OFF_RUNS for b, stack in sky)
         search, fit = Search.start(model, known)
         searches.append(search)
         fits.append(search.grow(fit))

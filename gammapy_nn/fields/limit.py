@@ -1,13 +1,18 @@
 """The most counts that a source could have and still go unseen."""
 
 import torch
+from torch import Tensor
 
+from .components import N_PARAMETERS, component_sizes
 from .optimiser import Fit
 from .scan import Candidate, Filter, Scanner
 
 SIZES = (1.4, 0.85, 0.5, 0.25)
 """Widths of the trial sources, in units of the field's radius. The wider a source, the more of it
 the background takes in, so smaller ones set no higher limit."""
+
+HALO, LARGEST_HALO = 3.0, 0.5
+"""Size of a halo about a source: over that of the source, and at most over the field's radius."""
 
 N_SIGMA = 2.0
 
@@ -30,9 +35,30 @@ def widest_limit(fit: Fit, scanner: Scanner, free_shape: bool) -> float:
     for width in (size * scanner.radius for size in SIZES):
         places = ((xy - middle) / width).round().unique(dim=0) * width + middle
         trials += [Candidate(x, y, Filter(width)) for x, y in places.tolist()]
+    return min(float(_limits(trials, fit, scanner).max()), everything)
+
+
+def halo_limit(fit: Fit, scanner: Scanner) -> float:
+    """The upper limit on the counts in halos about the sources of ``fit``.
+
+    The core of a source can stand out while the background takes in the rest.
+    """
+    trials = []
+    for source in fit.model.sources:
+        rows = source.components.value.view(-1, N_PARAMETERS)
+        brightest = int(rows[:, 0].argmax())
+        size = float(component_sizes(source.components)[brightest])
+        if (width := min(HALO * size, LARGEST_HALO * scanner.radius)) > 1.5 * size:
+            x, y = rows[brightest, 1:3].tolist()
+            trials.append(Candidate(x, y, Filter(width), axes=source.axes))
+    return float(_limits(trials, fit, scanner).norm()) if trials else 0.0
+
+
+def _limits(trials: list[Candidate], fit: Fit, scanner: Scanner) -> Tensor:
+    """On the counts of each trial."""
     score, _, variance = scanner.profiled_scores(trials, fit)
-    amplitudes = score.clamp(min=0) / variance + N_SIGMA * variance**-0.5
-    counts = xy.new_zeros(len(trials))
-    for cube, response in responses:
-        counts += torch.stack([trial.profile(cube.xy) @ response for trial in trials])
-    return min(float((amplitudes * counts).max()), everything)
+    counts = score.new_zeros(len(trials))
+    for cube in (run.cube for run in fit.model.runs):
+        response = cube.response_by_pixel()
+        counts += torch.stack([trial.profile(cube.flat(trial.axes)) @ response for trial in trials])
+    return counts * (score.clamp(min=0) / variance + N_SIGMA * variance**-0.5)

@@ -47,7 +47,7 @@ SOURCE_SPECTRUM = Spectrum(1.0, 0.4, Width(0.02, 0.003))
 THRESHOLD_SCALE = 0.3
 """Up to the peak of the counts each bin is free. That freedom dies away over this log energy."""
 
-THRESHOLD_WEIGHT = (0.15, 0.12, 0.02)
+THRESHOLD_WEIGHT = (0.1, 0.12, 0.03)
 EDGE_WEIGHT = (1.15, -0.1, 0.1)
 """Where an event's weight in the joint fit starts to fall, its scale, and its least value: in log
 energy from the run's median, and in offset over the field's radius."""
@@ -69,8 +69,8 @@ RUN_WITHOUT_TEMPLATE = 20.0
 """Factor on the curvature where one run must give the whole radial fall; its root on "radial"."""
 RUN_AT_THRESHOLD = Width(0.1, 0.01)
 """Curvature and gradient of each bin up to the peak of the counts."""
-RUN_LEVEL = Width(0.2, 0.05)
-"""Of a run about the shared spectrum, and of a field's runs together."""
+RUN_LEVEL = 0.1
+"""Of a run about the shared spectrum, and of a field's runs together, until the runs show it."""
 
 # The shared acceptance. Columns are the kinds of function in energy: the level, the slope, and the
 # bumps above and below a run's median. The evidence starts from these widths, and half is typical.
@@ -158,9 +158,12 @@ DIFFUSE_RINGS = 0.1
 DIFFUSE_REFIT = 1.0
 """Of the logarithm of its counts about a draw, when a member fits them again."""
 
-SOURCE_DETAIL = Width(0.1, 0.05)
+SOURCE_DETAIL = Width(0.15, 0.08)
 """Of the Gaussian-process residual that multiplies a source."""
-WINGS = {"compact": 0.25, "wide": 0.08}
+UNRESOLVED, UNRESOLVED_PIXELS = 0.3, 6
+"""R.m.s. of a source's structure that is finer than its basis, and the area over which it is alike.
+It is not fitted, and adds to the errors of pixels what their counts leave of it."""
+WINGS = {"compact": 0.35, "wide": 0.08}
 """Share by which a source's wings fall more slowly than its components."""
 SHRINKING, MOVING, CURVED_CHANGE = Width(0.5, 0.3), Width(0.1, 0.03), Width(0.1, 0.03)
 """Change of a source's shape with energy."""

@@ -19,6 +19,9 @@ from .run import Cube, field_radius, moved
 MAX_DETAIL = 100
 """Most Gaussian components in a detail."""
 
+LEAST_DETAIL, DETAIL_PER_SIGMA = 10, 0.4
+"""How their number grows with the source's significance."""
+
 COMPACT = 0.065
 """Size of a source whose wings no background can mimic, in units of the field's radius."""
 
@@ -149,7 +152,7 @@ class Source:
         n_bright = int((ranked.cumsum(0) < 0.97 * ranked.sum()).sum()) + 1
         bright = xy[order[:n_bright]]
         area = len(lattice(bright, 1.0, rng))
-        wanted = min(0.6 * MAX_DETAIL, 4 + math.sqrt(ts) / 3) * rng.uniform(0.5, 1)
+        wanted = min(0.6 * MAX_DETAIL, LEAST_DETAIL + DETAIL_PER_SIGMA * math.sqrt(ts)) * rng.uniform(0.5, 1)
         spacing = max(1.0, math.sqrt(area / wanted))
         while len(centres := lattice(bright, spacing, rng)) > MAX_DETAIL:
             spacing *= 1.15

@@ -12,6 +12,7 @@ from .folding import Box, folded_sources
 from .linear import Prediction
 from .model import Model
 from .optimiser import Fit
+from .priors import UNRESOLVED, UNRESOLVED_PIXELS
 from .run import Cells, Cube
 
 Key = tuple[str, int, str]
@@ -134,6 +135,10 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
             parts, errors = _on_all_pixels(model, cells, parts, errors)
         for name, chosen in components.items():
             cube, variance, image_variance = _summed(run.cube.whole, parts, errors, chosen)
+            if name != "background":
+                relative = _unresolved(cube.sum(0), parts[0].counts.sum(0))
+                variance = variance + relative * cube**2
+                image_variance = image_variance + relative * cube.sum(0) ** 2
             jacobian = torch.cat([s * (k in chosen) for k, s in enumerate(spectra)], 1)
             estimates[name, r, "cube"] = cube, variance
             estimates[name, r, "image"] = cube.sum(0), image_variance
@@ -146,6 +151,12 @@ def summarise(fit: Fit, groups: list[list[int]]) -> Estimates:
     if model.off_fraction and model.sources:
         _add_pedestal(estimates, fit)
     return estimates
+
+
+def _unresolved(image: Tensor, background: Tensor) -> Tensor:
+    """Relative variance that structure finer than its basis adds to a source's ``image``."""
+    information = UNRESOLVED_PIXELS * image**2 / (image + background + 1e-300)
+    return 1 / (UNRESOLVED**-2 + information)
 
 
 def _on_all_pixels(

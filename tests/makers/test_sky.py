@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from astropy import units as u
+from astropy.coordinates import SkyCoord
 from astropy.table import vstack
 from gammapy.data import EventList
 from gammapy.datasets import Datasets
@@ -11,7 +12,7 @@ from gammapy.maps import WcsGeom
 
 from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
 from gammapy_nn.simulation import mock_datasets, simulate_observations
-from tests.hess import CRAB, counts_and_template
+from tests.hess import CRAB, counts_and_template, runs_of
 from tests.makers.test_drop_in import true_background
 from tests.makers.test_fit import with_events
 from tests.seeds import generator, seed
@@ -39,24 +40,26 @@ def test_a_wide_source_comes_back_whole_and_the_estimator_agrees(use_irf, tmp_pa
     assert total(result.source, on) == pytest.approx(total(stack.excess, on), abs=0.3 * added)
 
 
-def test_off_runs_pin_emission_that_fills_the_field():
-    """A fifth of the events, copied to random angles about the pointing, look like no source."""
-    runs = simulate_observations([], TARGET, n_runs=4, random_state=seed())
-    elsewhere = [TARGET.directional_offset_by(0, k * 20 * u.deg) for k in (1, 2, 3)]
-    off = [simulate_observations([], c, n_runs=2, random_state=seed(1 + k)) for k, c in enumerate(elsewhere)]
-    off = [run.copy(in_memory=True, obs_id=100 + k) for k, run in enumerate(sum(map(list, off), []))]
-    rng, lit = generator(), []
-    for run in runs:
+def test_off_runs_pin_emission_that_fills_the_field(gammapy_data):
+    """Copies of the events, turned about the pointing, double the counts and show no shape."""
+    off, rng, lit = list(runs_of("Off data")), generator(), []
+    pointings = SkyCoord([run.pointing.fixed_icrs for run in off])
+    near = max((pointings.separation(one).deg < 2 for one in pointings), key=np.sum)
+    on = [run for run, close in zip(off, near, strict=True) if close]
+    for run in on:
         events, pointing = run.events, run.pointing.fixed_icrs
-        extra = events.table[rng.integers(len(events.table), size=2 * len(events.table))]
-        offset = pointing.separation(EventList(extra).radec)
-        place = pointing.directional_offset_by(rng.uniform(0, 360, len(extra)) * u.deg, offset)
+        extra, angles = events.table.copy(), rng.uniform(0, 360, len(events.table)) * u.deg
+        place = pointing.directional_offset_by(angles, pointing.separation(events.radec))
         extra["RA"], extra["DEC"] = place.ra.deg * u.deg, place.dec.deg * u.deg
         table = vstack([events.table, extra], metadata_conflicts="silent")
         lit.append(run.copy(in_memory=True, events=EventList(table, events.meta)))
-    truth = total(stacked(NNBackgroundMaker([]), runs).counts)
-    stack = stacked(NNBackgroundMaker().fit(lit + off), lit)
-    assert total(stack.background) == pytest.approx(truth, rel=0.3)
+    axes = [AXIS.slice(slice(1, None))]
+    geom = WcsGeom.create(skydir=on[0].pointing.fixed_icrs, width=4, binsz=0.1, axes=axes)
+    truth = total(stacked(NNBackgroundMaker([]), on, geom).counts)
+    others = [run for run in off if run not in on][::2]
+    alone, pinned = (stacked(NNBackgroundMaker().fit(r), lit, geom) for r in (lit, lit + others))
+    assert total(alone.background) == pytest.approx(2 * truth, rel=0.1)
+    assert total(pinned.background) == pytest.approx(truth, rel=0.3)
 
 
 @pytest.mark.parametrize("use_irf", [True, False])
@@ -121,6 +124,5 @@ def test_a_dead_patch_and_a_hot_cell_leave_the_background_as_it_was(gammapy_data
     assert dead.mask_safe == plain.mask_safe and hot.meta_table["NN_STATUS"][0] == "ok"
     assert total(dead.background, on) == pytest.approx(total(plain.background, on), rel=0.08)
     safe = plain.mask_safe.data[4:]
-    assert total(hot.background.data[4:], safe) == pytest.approx(
-        total(plain.background.data[4:], safe), rel=0.03
-    )
+    ours, usual = (dataset.background.data[4:][safe].sum() for dataset in (hot, plain))
+    assert ours == pytest.approx(usual, rel=0.03)
