@@ -67,21 +67,21 @@ class View:
         return max(float(quantiles(self.fov.norm(dim=1), counts, [0.98])), MIN_RADIUS)
 
 
-def weighted(cube: Cube, above_median: Tensor, offset: Tensor) -> Cube:
+def weighted(cube: Cube, view: View, radius: float) -> tuple[Cube, View]:
     """All the events of a run, with less weight where analyses do not go.
 
-    Below the median energy and at the field's edge, stars and the trigger leave structure far
-    beyond Poisson noise and any smooth model. ``above_median`` is each bin's log energy from that
-    median, and ``offset`` each pixel's in field radii.
+    Near the median energy and below it, and beyond the field's ``radius``, stars and the trigger
+    leave structure far beyond Poisson noise and any smooth model.
     """
-    assert cube.template is not None
     weight = cube.mask.new_ones(())
     for values, (start, scale, least) in (
-        (above_median[:, None], priors.THRESHOLD_WEIGHT),
-        (offset, priors.EDGE_WEIGHT),
+        (cube.log_energy[:, None] - view.conditions[2], priors.THRESHOLD_WEIGHT),
+        (view.fov.norm(dim=1) / radius, priors.EDGE_WEIGHT),
     ):
         weight = weight * ((values - start) / scale).exp().clamp(least, 1)
-    return replace(cube, counts=cube.counts * weight, template=cube.template * weight)
+    if view.gamma_shape is not None:
+        view = replace(view, gamma_shape=view.gamma_shape * weight)
+    return replace(cube.times(weight), counts=cube.counts * weight), view
 
 
 def spectrum_only(cube: Cube, free: bool) -> tuple[Run, Tensor]:

@@ -102,7 +102,7 @@ def waves(xy: Tensor, numbers: np.ndarray) -> Tensor:
 def visible_bands(counts: float, size: float) -> int:
     """In how many `OCTAVES` structure of this relative ``size`` would show among ``counts``."""
     n_waves = np.bincount(wave_numbers(OCTAVES)[2])
-    return int((counts * size**2 > 0.1 * n_waves).sum())
+    return int((counts * size**2 > 0.3 * n_waves).sum())
 
 
 def lattice(points: Tensor, spacing: float, rng: np.random.Generator) -> Tensor:

@@ -58,7 +58,8 @@ def draw_shapes(fit: Fit, largest: float, n: int, rng: np.random.Generator) -> S
     """
     cubes, drawn = [run.cube for run in fit.model.runs], {}
     for i, source in enumerate([] if fit.model.off_fraction else fit.model.sources):
-        is_wide = (component_sizes(source.components) > WIDE * field_radius(cubes)).tolist()
+        sizes = component_sizes(source.components)
+        is_wide = ((sizes > WIDE * field_radius(cubes)) & (sizes < 2 * largest)).tolist()
         wide, compact = ([k for k, w in enumerate(is_wide) if w == side] for side in (True, False))
         if not 0 < len(wide) <= MAX_DRAWN:
             continue

@@ -55,7 +55,7 @@ class JointBackground:
         model = Model([run.coarse.run for run in self.runs], each=self.each)
         for parameters in model.parameters if released else []:
             parameters.prior.release()
-        self.result = minimise(model, 30, tolerance=0.1 * len(self.runs))
+        self.result = minimise(model, 30, tolerance=0.2 * len(self.runs))
         list(self.each(self._evaluate, self.runs))
         return self.result
 

@@ -86,7 +86,7 @@ class _Descent:
     def plan(self, tune: bool, settled: bool) -> float:
         """Linearise, tune the priors if the optimum is near, and return the gain of a full step."""
         self.curvature = Curvature.of(self.model)
-        n_tunings = 3 if len(self.model.runs) == 1 else 2  # each costs a pass over the runs
+        n_tunings = 3 if len(self.model.runs) == 1 else 1  # each costs a pass over the runs
         for tunings_left in range(n_tunings * tune, -1, -1):
             self.precision = self.vector.precision()
             self.score = self.curvature.score - self.precision * (self.value - self.vector.mean)

@@ -47,8 +47,8 @@ SOURCE_SPECTRUM = Spectrum(1.0, 0.4, Width(0.02, 0.003))
 THRESHOLD_SCALE = 0.3
 """Up to the peak of the counts each bin is free. That freedom dies away over this log energy."""
 
-THRESHOLD_WEIGHT = (0.1, 0.12, 0.03)
-EDGE_WEIGHT = (1.15, -0.1, 0.1)
+THRESHOLD_WEIGHT = (0.22, 0.1, 0.02)
+EDGE_WEIGHT = (1.08, -0.07, 0.05)
 """Where an event's weight in the joint fit starts to fall, its scale, and its least value: in log
 energy from the run's median, and in offset over the field's radius."""
 

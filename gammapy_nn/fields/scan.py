@@ -73,6 +73,9 @@ LONG = tuple(Filter(1.4 * math.sqrt(ratio), ratio=ratio) for ratio in (3.0, 10.0
 LONG_WIDTHS = (0.07, 0.33)
 """Ellipses and ridges, and the range of their narrow width in units of the field's radius."""
 
+UNIFORM = 4.0
+"""Width of the Gaussian that stands for emission that fills the field, in field radii."""
+
 NEIGHBOURS = {"size": 2 * math.sqrt(2) / 3, "shape": 0.9, "spectrum": math.exp(-(TILT**2) / 2)}
 """Correlation in noise of two filters that differ by one step, such as a Gaussian and a disk."""
 
@@ -129,11 +132,15 @@ class Candidate:
 
 @dataclass
 class Scanner:
-    """Scans fields of this ``radius`` with filters up to ``largest``, both in pixels."""
+    """Scans fields of this ``radius`` with filters up to ``largest``, both in pixels.
+
+    If runs on other fields tell the background's level, it also tries ``uniform`` emission.
+    """
 
     energies: Energies
     radius: float
     largest: float
+    uniform: bool = False
 
     def candidates(self, fit: Fit, free: bool = True) -> list[Candidate]:
         """The best candidate of each filter, the least likely in noise first.
@@ -150,6 +157,9 @@ class Scanner:
                 best[key] = max(pair, key=lambda c: c.sigma)
                 best[key].n_cells = sum(c.n_cells for c in pair)
         found = list(best.values())
+        if self.uniform:
+            x, y = torch.cat([run.cube.xy for run in runs]).mean(0).tolist()
+            found.append(Candidate(x, y, Filter(UNIFORM * self.radius), skew=1e-6, n_cells=0))
         # The fit has absorbed so much of a wide source that its residual alone says little.
         worth = [c for c in found if c.sigma > 1.5 or c.shape.size > 0.2 * self.radius]
         if free and worth:

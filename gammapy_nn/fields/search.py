@@ -99,13 +99,13 @@ class Search:
         cubes = [run.cube for run in model.runs]
         radius = field_radius(cubes)
         rigid = model.off_fraction > 0 or all(len(run.own) == 1 for run in model.runs)
-        widest = radius * (2.5 if level_known else 1.0 if rigid else priors.LARGEST)
+        widest = radius * (1.0 if rigid else priors.LARGEST)
         if not rigid and all(run.free_shape for run in model.runs):
             widest = radius * priors.LARGEST_WITHOUT_TEMPLATE
         if cubes[0].sphere is not None:
             widest = min(widest, SPHERE_LARGEST * float(cubes[0].sphere[0].norm()))
         search = cls(
-            Scanner(Energies.of(cubes), radius, widest),
+            Scanner(Energies.of(cubes), radius, widest, level_known),
             rigid or all(run.constraint for run in model.runs),
             math.inf if rigid else widest,
             max_components,

@@ -118,5 +118,4 @@ class Sample:
         arrays = self.counts * fitted, fitted, xy, self.energies, template
         tensors: list = [torch.as_tensor(values.astype(float)) for values in arrays]
         cube = screened(Cube(*tensors), self.has_template)
-        above = cube.log_energy - view.conditions[2]
-        return weighted(cube, above, view.fov.norm(dim=1) / (self.pixel * PIXELS_PER_RADIUS)), view
+        return weighted(cube, view, self.pixel * PIXELS_PER_RADIUS)

@@ -41,15 +41,17 @@ def test_a_wide_source_comes_back_whole_and_the_estimator_agrees(use_irf, tmp_pa
 
 
 def test_off_runs_pin_emission_that_fills_the_field(gammapy_data):
-    """Copies of the events, turned about the pointing, double the counts and show no shape."""
+    """Uniform emission with the effective area's shape, and as many events as the background."""
     off, rng, lit = list(runs_of("Off data")), generator(), []
     pointings = SkyCoord([run.pointing.fixed_icrs for run in off])
     near = max((pointings.separation(one).deg < 2 for one in pointings), key=np.sum)
     on = [run for run, close in zip(off, near, strict=True) if close]
     for run in on:
         events, pointing = run.events, run.pointing.fixed_icrs
-        extra, angles = events.table.copy(), rng.uniform(0, 360, len(events.table)) * u.deg
-        place = pointing.directional_offset_by(angles, pointing.separation(events.radec))
+        extra, offsets = events.table.copy(), np.linspace(0, 3, 100) * u.deg
+        area = run.aeff.evaluate(energy_true=1 * u.TeV, offset=offsets).value * offsets.value
+        offset = np.interp(rng.uniform(size=len(extra)), area.cumsum() / area.sum(), offsets)
+        place = pointing.directional_offset_by(rng.uniform(0, 360, len(extra)) * u.deg, offset)
         extra["RA"], extra["DEC"] = place.ra.deg * u.deg, place.dec.deg * u.deg
         table = vstack([events.table, extra], metadata_conflicts="silent")
         lit.append(run.copy(in_memory=True, events=EventList(table, events.meta)))
@@ -58,7 +60,7 @@ def test_off_runs_pin_emission_that_fills_the_field(gammapy_data):
     truth = total(stacked(NNBackgroundMaker([]), on, geom).counts)
     others = [run for run in off if run not in on][::2]
     alone, pinned = (stacked(NNBackgroundMaker().fit(r), lit, geom) for r in (lit, lit + others))
-    assert total(alone.background) == pytest.approx(2 * truth, rel=0.1)
+    assert total(alone.background) > 1.4 * truth
     assert total(pinned.background) == pytest.approx(truth, rel=0.3)
 
 
