@@ -68,6 +68,13 @@ class Source:
         mask = ~self.geom.to_image().region_mask([circle(self.mask, self.position)])
         return self.in_aperture(self.stack(FoVBackgroundMaker(exclusion_mask=mask)).excess)
 
+    @cached_property
+    def excess_over_the_plane(self):
+        """The same, with 1.1 deg to either side of the Galactic plane's emission masked too."""
+        mask = ~self.geom.to_image().region_mask([circle(self.mask, self.position)])
+        mask.data &= np.abs(mask.geom.get_coord().skycoord.galactic.b.deg + 0.2) > 1.1
+        return self.in_aperture(self.stack(FoVBackgroundMaker(exclusion_mask=mask)).excess)
+
     def stack(self, maker=None):
         copies = [dataset.copy(name=dataset.name) for dataset in self.datasets]
         return Datasets(list(map(maker.run, copies, self.runs)) if maker else copies).stack_reduce()

@@ -131,7 +131,7 @@ def fit_alone(
 
     Each known source is a cube of counts, and whether it is compact. The pixels ``left_out`` count
     only in the search. For a run that is to be ``stacked_with`` others, the prior's variance is
-    widened by that many times the usual one.
+    widened by that many times what they have in common.
     """
     usual = torch.cat([block.parameters.width for block in run.own])
     cube, signals = run.cube, _scaled(run, known, search)
@@ -155,7 +155,9 @@ def fit_alone(
             run.own, usual.split([len(b.parameters) for b in run.own]), strict=True
         ):
             own = block.parameters
-            own.prior = Prior.fixed((own.width**2 + stacked_with * width**2).sqrt())
+            own.prior = Prior.fixed(
+                (own.width**2 + stacked_with * (priors.RUN_COMMON * width) ** 2).sqrt()
+            )
             own.group = torch.arange(len(own))
         fit = minimise(fit.model, tolerance=0.1, tune=False)
     weight = cube.mask.any(1).to(cube.mask)

@@ -12,7 +12,7 @@ from ..utils.seeds import RandomState, make_rng, member_seeds
 from .constraints import background_ceiling
 from .diffuse import Shapes, draw_shapes
 from .folding import FoldedSource, IRFs, fold, folded_sources
-from .grouping import group_sources, source_strengths, split_by_size
+from .grouping import group_sources, source_strengths
 from .likelihood import one_component
 from .limit import N_SIGMA, halo_limit, widest_limit
 from .merging import merged
@@ -20,6 +20,7 @@ from .model import Model, add_parts
 from .optimiser import Fit, minimise
 from .pruning import prune
 from .search import ALPHA, Detection, Search, Snapshot
+from .shrinking import split_by_size
 from .summary import (
     ALL,
     Average,
@@ -98,9 +99,7 @@ class Ensemble:
         that neither a template nor other pointings tell the shape of the background.
         """
         halos = 0.0 if found.fit.model.off_fraction else halo_limit(found.fit, found.search.scanner)
-        base, groups = group_sources(found.fit, n_sources, anchors)
-        if irfs and groups:
-            base, groups = split_by_size(base, groups)
+        base, groups = split_by_size(*group_sources(found.fit, n_sources, anchors))
         shapes = self.shapes(base, found.search)
         if irfs and groups:
             model, shapes = fold(base.model, irfs, found.search.largest, shapes)

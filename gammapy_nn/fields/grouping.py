@@ -1,6 +1,5 @@
 """From the pieces that the search found to the number of sources that the user asks for."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from .components import N_PARAMETERS, component_sizes, join_components, new_component
-from .likelihood import TINY, poisson_residual
+from .likelihood import poisson_residual
 from .model import Model
 from .optimiser import Fit, minimise
 from .pruning import prune
@@ -25,8 +24,6 @@ SPOT, SPOT_TS = 6.0, 40.0
 """A spot this many times smaller than the emission about it, and this strong, is another source."""
 
 MAX_SOURCES = 12
-
-SHRINKING_SIGMA = 3.0
 
 
 def group_sources(
@@ -57,58 +54,6 @@ def group_sources(
     pieces, leads = linear_sum_assignment(distance)
     owner[pieces] = leads
     return fit, [(owner == k).nonzero()[0].tolist() for k in range(len(leaders))]
-
-
-def split_by_size(fit: Fit, groups: list[list[int]]) -> tuple[Fit, list[list[int]]]:
-    """Split each piece whose size changes with energy into pieces that each have one shape.
-
-    Those are what gammapy's models can hold: a small one and a large one, with their own spectra.
-    """
-    groups, i, n_tried = [list(group) for group in groups], 0, 0
-    while i < len(fit.model.sources) and n_tried < 4 * len(groups) + MAX_SOURCES:
-        sigma, n_tried = _shrinking(fit.model, i), n_tried + 1
-        if abs(sigma) > SHRINKING_SIGMA:
-            start, sources = Snapshot(fit), [source.plain() for source in fit.model.sources]
-            sources[i], large = (_resized(sources[i], step, -sigma) for step in (-1, 1))
-            trial = minimise(replace(fit.model, sources=[*sources, large]), 40, tolerance=0.2)
-            if 2 * (fit.objective - trial.objective) > SHRINKING_SIGMA**2:
-                next(group for group in groups if i in group).append(len(sources))
-                fit = prune(trial, whole_sources=False)
-                continue
-            start.restore()
-        i += 1
-    return fit, groups
-
-
-def _shrinking(model: Model, i: int) -> float:
-    """Significance of a growth of piece ``i`` with energy; negative if it shrinks."""
-    score, variance = 0.0, 0.0
-    for run in model.runs:
-        parts = model.parts(run)
-        part, expected = parts[i + 1], model.expected(run, parts)
-        t = model.sources[i].energies.t[model.sources[i].energies.index(run.cube)]
-        image = part.counts.sum(0)
-        outer = -(image / image.max() + 0.01).log()
-        weight = part.counts**2 / part.take(expected)
-        # What a change of the spectrum or of the one shape would give is taken out.
-        change = outer - (weight @ outer / (weight.sum(1) + TINY))[:, None]
-        information = (weight * change**2).sum(1)
-        change = change * (t - information @ t / (information.sum() + TINY))[:, None]
-        residual = poisson_residual(run.cube.counts, expected, run.cube.mask)
-        score += float((part.take(residual) * part.counts * change).sum())
-        variance += float((weight * change**2).sum())
-    return score / (variance + TINY) ** 0.5
-
-
-def _resized(source: Source, step: int, shrinking: float) -> Source:
-    """Half of ``source``, smaller or larger, and harder where the source is that size."""
-    half = source.plain()
-    change = half.components.value.new_zeros(len(half.components) // N_PARAMETERS, N_PARAMETERS)
-    change[:, 0], change[:, 3] = -math.log(2), 0.3 * step
-    half.components.value = half.components.mean = half.components.value + change.flatten()
-    half.spectrum.value = half.spectrum.value.clone()
-    half.spectrum.value[1] -= math.copysign(0.3, shrinking) * step
-    return half
 
 
 def source_strengths(fit: Fit) -> list[float]:

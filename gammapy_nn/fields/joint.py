@@ -27,7 +27,7 @@ MAX_PASSES = 4
 """Of fitting the backgrounds and then the sky."""
 
 OFF_RUNS = 3
-"""So many runs on other fields tell the level of the background. One run alone may be an outlier."""
+"""So many runs elsewhere tell a field's level, unless it has one run, which may be an outlier."""
 
 
 class JointBackground:

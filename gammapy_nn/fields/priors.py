@@ -65,6 +65,8 @@ RUN_BY_TREND = (1.0, 0.8, 0.5, 0.3)
 """Factors on `RUN_SHAPE` for the constant in energy and the three trends."""
 RUN_ALONE = 1.3
 """Factor on it where no shared acceptance takes what the runs have in common."""
+RUN_COMMON = 0.4
+"""Share of that which many runs have in common, since their templates err alike."""
 RUN_WITHOUT_TEMPLATE = 20.0
 """Factor on the curvature where one run must give the whole radial fall; its root on "radial"."""
 RUN_AT_THRESHOLD = Width(0.1, 0.01)

@@ -193,13 +193,13 @@ class Search:
         return minimise(model, 25, tolerance=0.3)
 
     def _add_best(self, fit: Fit, candidates: list[Candidate]) -> Fit | None:
-        """Try the best blob, the best ring and the best elongated shape."""
-        trials: dict[tuple[bool, bool], tuple[Candidate, int | None]] = {}
+        """Try the best blob, the best ring, the best elongated shape and uniform emission."""
+        trials: dict[tuple[bool, ...], tuple[Candidate, int | None]] = {}
         for candidate in sorted(candidates, key=lambda c: -c.sigma):
             shape = candidate.shape
             if candidate.sigma < max(WING_SIGMA, 0.75 * candidates[0].sigma):
                 break
-            kind = shape.ring > 0, shape.ratio > 1
+            kind = shape.ring > 0, shape.ratio > 1, shape.width > 2 * self.scanner.radius
             # An ellipse also grows from a blob, so it is tried only where it leads.
             if kind not in trials and not (kind[1] and trials):
                 host, share = _host(fit.model, candidate)

@@ -152,7 +152,9 @@ class Source:
         n_bright = int((ranked.cumsum(0) < 0.97 * ranked.sum()).sum()) + 1
         bright = xy[order[:n_bright]]
         area = len(lattice(bright, 1.0, rng))
-        wanted = min(0.6 * MAX_DETAIL, LEAST_DETAIL + DETAIL_PER_SIGMA * math.sqrt(ts)) * rng.uniform(0.5, 1)
+        wanted = min(
+            0.6 * MAX_DETAIL, LEAST_DETAIL + DETAIL_PER_SIGMA * math.sqrt(ts)
+        ) * rng.uniform(0.5, 1)
         spacing = max(1.0, math.sqrt(area / wanted))
         while len(centres := lattice(bright, spacing, rng)) > MAX_DETAIL:
             spacing *= 1.15

@@ -119,7 +119,9 @@ def test_bumps_that_are_fixed_in_the_camera_are_no_source():
         rng, datasets = generator(draw), wobble_runs().with_sky([]).sample(seed())
         bumps = gaussian_filter(rng.normal(size=(80, 80)), 6, mode="wrap")
         for dataset in datasets:
-            pointing = SkyCoord(*(dataset.meta_table[k][0] for k in ("RA_PNT", "DEC_PNT")), unit="deg")
+            pointing = SkyCoord(
+                *(dataset.meta_table[k][0] for k in ("RA_PNT", "DEC_PNT")), unit="deg"
+            )
             x, y = (int(np.round(39.5 - value)) for value in pointing.to_pixel(GEOM.wcs))
             dataset.background *= 1e7 / total(dataset.background)
             factor = 1 + 0.02 * bumps[y : y + 40, x : x + 40] / bumps.std()

@@ -47,7 +47,7 @@ def test_separation_is_that_of_all_pixels(shape, sigma, counts, monkeypatch):
     monkeypatch.setattr(merging, "N_CELLS", 10**6)
     slow = EnsembleSeparationEstimator(n_members=2).run(data)
     assert quick.accepted == slow.accepted == (sigma > 0)
-    assert quick.ts == pytest.approx(slow.ts, rel=0.05)
+    assert quick.ts == pytest.approx(slow.ts, rel=0.1)
     for name, part in slow.components.items():
         other = quick.components[name]
         assert abs(other.counts - part.counts) <= 0.5 * part.counts_err

@@ -34,7 +34,9 @@ def test_a_wide_source_comes_back_whole_and_the_estimator_agrees(use_irf, tmp_pa
     stack = stacked(NNBackgroundMaker.read(tmp_path / "maker.fits"), runs)
     added = total(stack.counts, on) - sum(total(true_background(run), on) for run in runs)
     assert total(stack.excess, on) == pytest.approx(added, rel=0.3)
-    assert not np.any(stack.meta_table["NN_EXCLUDED"]) and np.all(stack.meta_table["NN_FOUND"] > 0.2)
+    assert not np.any(stack.meta_table["NN_EXCLUDED"]) and np.all(
+        stack.meta_table["NN_FOUND"] > 0.2
+    )
     datasets = [counts_and_template(GEOM, run, SAFE) for run in runs]
     result = EnsembleSeparationEstimator(background="auto" if use_irf else "smooth").run(datasets)
     assert total(result.source, on) == pytest.approx(total(stack.excess, on), abs=0.3 * added)
@@ -48,9 +50,11 @@ def test_off_runs_pin_emission_that_fills_the_field(gammapy_data):
     on = [run for run, close in zip(off, near, strict=True) if close]
     for run in on:
         events, pointing = run.events, run.pointing.fixed_icrs
-        extra, offsets = events.table.copy(), np.linspace(0, 3, 100) * u.deg
-        area = run.aeff.evaluate(energy_true=1 * u.TeV, offset=offsets).value * offsets.value
-        offset = np.interp(rng.uniform(size=len(extra)), area.cumsum() / area.sum(), offsets)
+        offsets = np.linspace(0, 3, 100) * u.deg
+        energy = np.maximum(events.energy, np.median(events.energy))[:, None]
+        area = (run.aeff.evaluate(energy_true=energy, offset=offsets) * offsets).value.cumsum(1)
+        offset = offsets[(area < rng.uniform(size=(len(area), 1)) * area[:, -1:]).sum(1)]
+        extra = events.table.copy()
         place = pointing.directional_offset_by(rng.uniform(0, 360, len(extra)) * u.deg, offset)
         extra["RA"], extra["DEC"] = place.ra.deg * u.deg, place.dec.deg * u.deg
         table = vstack([events.table, extra], metadata_conflicts="silent")
@@ -60,8 +64,8 @@ def test_off_runs_pin_emission_that_fills_the_field(gammapy_data):
     truth = total(stacked(NNBackgroundMaker([]), on, geom).counts)
     others = [run for run in off if run not in on][::2]
     alone, pinned = (stacked(NNBackgroundMaker().fit(r), lit, geom) for r in (lit, lit + others))
-    assert total(alone.background) > 1.4 * truth
-    assert total(pinned.background) == pytest.approx(truth, rel=0.3)
+    # Runs scatter by 10% in level, and so does a field.
+    assert 0.65 * truth < total(pinned.background) < 1.45 * truth < total(alone.background)
 
 
 @pytest.mark.parametrize("use_irf", [True, False])
@@ -108,7 +112,9 @@ def test_a_small_map_has_the_background_of_a_large_one(gammapy_data, fitted, mas
     maker, totals = NNBackgroundMaker(mask), []
     maker = maker.fit(CRAB.runs) if fitted else maker
     for width in (1, 4):
-        geom = WcsGeom.create(skydir=CRAB.position, width=width, binsz=0.1, axes=[AXIS.slice(slice(2, None))])
+        geom = WcsGeom.create(
+            skydir=CRAB.position, width=width, binsz=0.1, axes=[AXIS.slice(slice(2, None))]
+        )
         stack = stacked(maker, CRAB.runs, geom)
         assert set(stack.meta_table["NN_STATUS"][0]) == {"ok"}
         totals.append(total(stack.background, geom.region_mask([circle(0.4, CRAB.position)])))
