@@ -99,7 +99,7 @@ class Ensemble:
         that neither a template nor other pointings tell the shape of the background.
         """
         halos = 0.0 if found.fit.model.off_fraction else halo_limit(found.fit, found.search.scanner)
-        base, groups = split_by_size(*group_sources(found.fit, n_sources, anchors))
+        base, groups = split_by_size(*group_sources(found.fit, n_sources, anchors), found.search)
         shapes = self.shapes(base, found.search)
         if irfs and groups:
             model, shapes = fold(base.model, irfs, found.search.largest, shapes)

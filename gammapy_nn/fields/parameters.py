@@ -47,6 +47,11 @@ class Prior:
         if self.cap is not None and not self.released:
             self.width = torch.minimum(self.width, self.cap)
 
+    def hold(self) -> None:
+        """Put the cap back, and the widths as far below it as they were at first."""
+        if self.cap is not None:
+            self.width, self.released = torch.minimum(self.width, self.cap / CAP), False
+
     def release(self, restart: bool = False) -> None:
         """Lift the cap; with ``restart``, begin far above it."""
         self.released = True

@@ -213,12 +213,12 @@ class Search:
             trial = minimise(self.with_component(fit.model, candidate, host), 25, 0.3, tune=False)
             significant = fit.objective - trial.objective > WING_SIGMA**2 / 2
             better = best is None or trial.log_evidence > best.fit.log_evidence
-            if significant and better and not self._too_wide(trial.model):
+            if significant and better and not self.too_wide(trial.model):
                 best = Snapshot(trial)
             start.restore()
         return None if best is None else best.restore()
 
-    def _too_wide(self, model: Model) -> bool:
+    def too_wide(self, model: Model) -> bool:
         """Whether some component stands in for the background."""
         if self.fills_field:
             return False

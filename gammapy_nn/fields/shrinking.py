@@ -6,15 +6,13 @@ Those are what gammapy's models can hold.
 import math
 from dataclasses import replace
 
-import torch
-
 from .components import N_PARAMETERS, component_sizes
 from .likelihood import TINY, poisson_residual
 from .model import Model
 from .optimiser import Fit, minimise
 from .pruning import prune
 from .run import field_radius
-from .search import Snapshot
+from .search import Search, Snapshot
 from .source import COMPACT, Source
 
 SIGMA = 3.5
@@ -26,36 +24,35 @@ MAX_SPLITS = 3
 Groups = list[list[int]]
 
 
-def split_by_size(fit: Fit, groups: Groups) -> tuple[Fit, Groups]:
+def split_by_size(fit: Fit, groups: Groups, search: Search) -> tuple[Fit, Groups]:
     """Split each piece that changes in size into a small and a large one, in the same group."""
     if all(abs(_growth(fit.model, i)) < SIGMA for i in range(len(fit.model.sources))):
         return fit, groups
     start, new = Snapshot(fit), [list(group) for group in groups]
     # The background has bent to what one shape could not fit. It starts again, and is held.
-    capped = [p.prior for p in fit.model.parameters if p.prior.cap is not None]
-    for prior in capped:
-        prior.width, prior.released = torch.minimum(prior.width, prior.typical), False
+    for parameters in fit.model.parameters:
+        parameters.prior.hold()
     trial, i = minimise(fit.model, 30, 0.2, tune=False), 0
     most = len(trial.model.sources) + MAX_SPLITS * len(groups)
     while i < len(trial.model.sources) < most:
-        if split := _split(trial, i):
+        if split := _split(trial, i, search):
             next(group for group in new if i in group).append(len(trial.model.sources))
             trial = split
         else:
             i += 1
-    for prior in capped:
-        prior.release()
+    for parameters in trial.model.parameters:
+        parameters.prior.release()
     trial = prune(minimise(trial.model, 30, 0.1), whole_sources=False)
     return (trial, new) if trial.log_evidence > fit.log_evidence else (start.restore(), groups)
 
 
-def _split(fit: Fit, i: int) -> Fit | None:
+def _split(fit: Fit, i: int, search: Search) -> Fit | None:
     if abs(growth := _growth(fit.model, i)) < SIGMA:
         return None
     start, sources = Snapshot(fit), [source.plain() for source in fit.model.sources]
     sources[i], large = (_resized(sources[i], step, growth) for step in (-1, 1))
     trial = minimise(replace(fit.model, sources=[*sources, large]), 40, 0.2, tune=False)
-    if 2 * (fit.objective - trial.objective) > SIGMA**2:
+    if 2 * (fit.objective - trial.objective) > SIGMA**2 and not search.too_wide(trial.model):
         return prune(trial, whole_sources=False)
     start.restore()
     return None

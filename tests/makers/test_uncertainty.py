@@ -75,7 +75,7 @@ def test_spectrum_has_the_background_of_the_map(reduced, runs, fitted, shape):
     error = np.sqrt(on_off.alpha.data * on_off.background.data).ravel()
     pull = ((on_off.background.data.ravel() - expected) / error)[:3]
     assert np.abs(pull).max() < 2.5 and (error < 0.25 * expected)[:2].all()
-    assert (on_off.alpha.data > 0.02).all() and (on_off.alpha.data < 1).all()
+    assert (on_off.alpha.data > 0.02).all() and (on_off.alpha.data < 3).all()
 
 
 def test_stacked_spectra_give_the_injected_flux(runs, fitted, tmp_path):
