@@ -128,7 +128,7 @@ class Field:
         return np.nan_to_num(signal).clip(min=0) * self.mask
 
     def flat(self, data: Map) -> np.ndarray:
-        """A map on the same pixels, as (its planes, pixels)."""
+        """A map on the same pixels, as (its energies, pixels)."""
         n_pixels = np.prod(self.geom.data_shape[-1 if self.geom.is_hpx else -2 :])
         return np.asarray(data.data).reshape(-1, n_pixels)[:, self.pixels].astype(float)
 
@@ -161,13 +161,13 @@ class Field:
         return repair_template(template, self.counts * self.fitted, self.mask, self.fitted, xy)
 
     def exposure_shape(self, xy: np.ndarray) -> np.ndarray | None:
-        """The exposure as one image for all planes: it shows where stacked runs end."""
+        """The exposure as one image for all energies: it shows where stacked runs end."""
         exposure = self.dataset.exposure
         if exposure is None or exposure.geom.to_image() != self.geom.to_image():
             return None
-        planes = np.nan_to_num(self.flat(exposure), posinf=0, neginf=0)
+        values = np.nan_to_num(self.flat(exposure), posinf=0, neginf=0)
         weights = np.exp(-0.5 * log_energies(exposure.geom.axes[0] if exposure.geom.axes else None))
-        image = (weights @ planes)[None]
+        image = (weights @ values)[None]
         counts = (self.counts * self.fitted).sum(0)[None]
         return repair_template(image, counts, self.mask.max(0)[None], self.fitted.max(0)[None], xy)
 

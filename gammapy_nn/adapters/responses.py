@@ -62,8 +62,8 @@ def check_irfs(fields: list[Field]) -> None:
 def energy_band(fields: list[Field]) -> tuple[float, float]:
     """Natural log of the least and greatest energy that is fitted, in TeV."""
     edges = [log_edges(field.geom.axes[0]) for field in fields]
-    planes = [np.flatnonzero(field.mask.any(1)) for field in fields]
-    pairs = np.array([e[[p[0], p[-1] + 1]] for e, p in zip(edges, planes, strict=True)])
+    fitted = [np.flatnonzero(field.mask.any(1)) for field in fields]
+    pairs = np.array([e[[p[0], p[-1] + 1]] for e, p in zip(edges, fitted, strict=True)])
     return float(pairs.min()), float(pairs.max())
 
 

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 NEGLIGIBLE = 1e-8
-"""Template values below this share of their plane's greatest count as missing."""
+"""Template values below this share of their energy bin's greatest count as missing."""
 
 MISSING_COUNTS = 25
 """An empty area was not observed if its surroundings predict so many counts in it."""
@@ -31,14 +31,14 @@ def repair_template(
     holes = mask & ~good
     if not holes.any():
         return template
-    planes = np.flatnonzero((good & mask).any(1))
-    if not len(planes):
+    filled_bins = np.flatnonzero((good & mask).any(1))
+    if not len(filled_bins):
         return None
-    for plane in planes[holes[planes].any(1)]:
-        nearest = KDTree(xy[good[plane]]).query(xy[holes[plane]])[1]
-        template[plane, holes[plane]] = template[plane, good[plane]][nearest]
+    for k in filled_bins[holes[filled_bins].any(1)]:
+        nearest = KDTree(xy[good[k]]).query(xy[holes[k]])[1]
+        template[k, holes[k]] = template[k, good[k]][nearest]
     patches = np.zeros_like(holes)
-    patches[planes] = (holes & fitted)[planes]
+    patches[filled_bins] = (holes & fitted)[filled_bins]
     pixels = np.flatnonzero(patches.any(0))
     if len(pixels):
         near = KDTree(xy[pixels]).query(xy[pixels], k=np.arange(min(60, len(pixels))) + 1)[1]
@@ -47,13 +47,11 @@ def repair_template(
         dark = np.zeros(len(xy), bool)
         dark[pixels] = (seen < 0.1 * level * filled) & ((counts * patches).sum(0)[pixels] == 0)
         template[patches & dark] *= 1e-6
-    for plane in np.setdiff1d(np.flatnonzero(holes.any(1)), planes):
-        shape = template[planes[np.abs(planes - plane).argmin()]]
+    for k in np.setdiff1d(np.flatnonzero(holes.any(1)), filled_bins):
+        shape = template[filled_bins[np.abs(filled_bins - k).argmin()]]
         shape = np.maximum(shape, 1e-6 * shape.max())
-        total = max(counts[plane, mask[plane]].sum(), 0.01)
-        template[plane] = (
-            shape * total / shape[(fitted if fitted[plane].any() else mask)[plane]].sum()
-        )
+        total = max(counts[k, mask[k]].sum(), 0.01)
+        template[k] = shape * total / shape[(fitted if fitted[k].any() else mask)[k]].sum()
     return template
 
 

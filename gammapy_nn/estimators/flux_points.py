@@ -78,8 +78,8 @@ def _points(separation: Separation, name: str, fields: list[Field], edges: np.nd
         group = np.searchsorted(edges, field.geom.axes[0].center.to_value("TeV"))
         np.add.at(totals, group, signal.sum(1))
         information += float((signal**2 / (signal + rest + 1e-30)).sum())
-        plane, pixel = np.nonzero(field.counts * (signal > 0))
-        bins.append([group[plane], *(a[plane, pixel] for a in (field.counts, signal, rest))])
+        energy, pixel = np.nonzero(field.counts * (signal > 0))
+        bins.append([group[energy], *(a[energy, pixel] for a in (field.counts, signal, rest))])
     columns = np.concatenate(bins, 1)
     # What the ensemble's error holds beyond that of a fixed shape on a fixed background.
     counts, error = map(float, separation.estimates[name, ALL, "total"])

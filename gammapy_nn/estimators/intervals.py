@@ -57,10 +57,10 @@ class EventIntervals:
         field, cube, table = fields[0], cubes[0], self.events.table
         place = pixel_index(field.geom, unit_vectors(table["RA"], table["DEC"]))
         pixel = np.searchsorted(field.pixels, place).clip(max=len(field.pixels) - 1)
-        plane = np.zeros_like(pixel)
+        energy = np.zeros_like(pixel)
         if field.axis is not None:
-            plane = field.axis.coord_to_idx(self.events.energy)
-        kept = np.flatnonzero((field.pixels[pixel] == place) & (plane >= 0))
+            energy = field.axis.coord_to_idx(self.events.energy)
+        kept = np.flatnonzero((field.pixels[pixel] == place) & (energy >= 0))
         kept = kept[np.argsort(self.seconds[kept])]
         starts, stops = np.array(self.spans).T
         first = np.searchsorted(self.seconds[kept], starts)
@@ -68,7 +68,7 @@ class EventIntervals:
         totals, origin = cube.sum((1, 2)), self.origin.mjd
         for start, stop, i, k in zip(starts, stops, np.ravel(first), np.ravel(last), strict=True):
             share, own = (stop - start) / (stops - starts).sum(), kept[i:k]
-            expected = share * cube[:, plane[own], pixel[own]]
+            expected = share * cube[:, energy[own], pixel[own]]
             span = origin + start / DAY, origin + stop / DAY, stop - start
             yield Interval(*span, np.ones(len(own)), expected, share * totals)
 

@@ -54,7 +54,7 @@ class SeparationResult:
         Whether ``p_value < 0.01``. If not, the default recipe's source is zero.
     one_component : dict
         Twice the log-likelihood gain over one component: "raw" (a free image times a free
-        spectrum) and "smooth" (the background network alone). The published test rejects a
+        spectrum) and "smooth" (the background alone). The published test rejects a
         separation whose gain is not positive.
     members : `~astropy.table.Table`
         Each member's ``weight``, ``loss`` (negative log-likelihood above the best member's),

@@ -38,7 +38,7 @@ from .settings import as_quantity, check_settings
 
 
 class EnsembleSeparationEstimator(Estimator):
-    """Separate counts into source and background with an ensemble of small networks.
+    """Separate counts into source and background, with errors from an ensemble.
 
     Parameters
     ----------
@@ -53,7 +53,7 @@ class EnsembleSeparationEstimator(Estimator):
         Keep the background of each pixel below the mean counts of all pixels. This is right only
         for a flat acceptance. Default is False.
     background : {"auto", "template", "smooth", "flat"}, optional
-        ``dataset.background`` times a learned correction; learned outright; or the same in every
+        ``dataset.background`` times a learned correction; fitted without one; or the same in every
         pixel. The default, "auto", takes the template if there is one, else "smooth".
     recipe : {"default", "paper"}, optional
         "paper" is the published networks, optimiser and weights. It uses no template, stacks
@@ -144,7 +144,7 @@ class EnsembleSeparationEstimator(Estimator):
         if self.recipe == "paper" and len(inputs) > 1:
             inputs = [stacked(inputs, "stacked")]
         fields = as_fields(inputs)
-        if len(given) > len(inputs):
+        if inputs is not given:
             _sum_known_signal(fields, given)
         if self.flux:
             check_irfs(fields)

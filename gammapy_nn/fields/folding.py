@@ -35,7 +35,7 @@ N_STEPS = 4
 """Points at which the spectrum is summed in each bin of true energy."""
 
 Box = tuple[int, int, int, int]
-"""A rectangle of the sky plane: its first column and row, and its numbers of columns and rows."""
+"""A rectangle of the map: its first column and row, and its numbers of columns and rows."""
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Response:
 
 @dataclass
 class IRFs:
-    """What folding needs: where on the sky plane (rows, columns) a source is ``allowed``, the
+    """What folding needs: where on the map (rows, columns) a source is ``allowed``, the
     log-energy ``band`` of integral fluxes, and the ``response`` of a run's number about a box."""
 
     allowed: Tensor
@@ -96,9 +96,9 @@ class _Convolution:
         self.steps, self.widths = _steps(response.log_edges, N_STEPS)
 
     def blur(self, images: Tensor, share: Tensor) -> Tensor:
-        """Box ``images`` as each plane sees them, of shape (energies, images, pixels).
+        """Box ``images`` as each energy bin sees them, of shape (energies, images, pixels).
 
-        ``share`` is the part of each plane's counts that comes from each true energy.
+        ``share`` is the part of each energy bin's counts that comes from each true energy.
         """
         local = grid_sample(images[None], self.grid, align_corners=False)[0] * self.response.area
         transform = torch.fft.rfft2(local, self.size)
@@ -126,7 +126,7 @@ class FoldedSource:
 
     @property
     def components(self) -> Parameters:
-        """The localised units of the image."""
+        """The localised components of the image."""
         return self.image.components
 
     @property
@@ -135,13 +135,13 @@ class FoldedSource:
         return [self.components, self.spectrum, *self.image.parameters[2:]]
 
     def plain(self, components: Parameters | None = None) -> "FoldedSource":
-        """An independent copy without texture, with other ``components`` if given."""
+        """An independent copy without detail, with other ``components`` if given."""
         return replace(self, image=self.image.plain(components), spectrum=self.spectrum.copy())
 
     def detailed(
         self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
     ) -> "FoldedSource":
-        """A copy with a texture. No source is compact within its own box, so none gets a halo."""
+        """A copy with a detail. No source is compact within its own box, so none gets a halo."""
         image = self.image.detailed([self.sky], ts / 4, rng, faint)
         return replace(self, image=image, spectrum=self.spectrum.copy())
 
@@ -185,8 +185,8 @@ class FoldedSource:
         steps, widths = _steps(self.nodes.new_tensor(self.band), 100)
         features = _interpolated(self.features, self.nodes, steps)
         flux, sky = self._fluxes(steps, widths, features), self.image.part(self.sky, True)
-        planes = (flux @ features / flux.sum())[None]
-        sky.blocks[1] = DesignBlock(self.spectrum, planes, sky.blocks[1].spatial)
+        spectral = (flux @ features / flux.sum())[None]
+        sky.blocks[1] = DesignBlock(self.spectrum, spectral, sky.blocks[1].spatial)
         return Prediction(sky.counts * flux.sum(), sky.blocks, sky.where)
 
     def dnde(self) -> Tensor:

@@ -101,8 +101,8 @@ def _best_split(fit: Fit, anchors: Tensor | None, forced: bool) -> Fit | None:
         small, large = sorted(sizes[[i, k]].tolist())
         apart = (centres[i] - centres[k]).norm() > max(min(0.3 * large, 3 * small), 0.5)
         spot = sizes[i] > SPOT * sizes[k] and source_strengths(trial)[k] > SPOT_TS
-        earned = apart and (spot or 2 * (fit.objective - trial.objective) > SPLIT_TS)
-        if (forced or earned) and (best is None or trial.log_evidence > best.fit.log_evidence):
+        significant = apart and (spot or 2 * (fit.objective - trial.objective) > SPLIT_TS)
+        if (forced or significant) and (best is None or trial.log_evidence > best.fit.log_evidence):
             best = Snapshot(trial)
         start.restore()
     if best is None:

@@ -26,6 +26,9 @@ N_CELLS = 250
 MAX_PASSES = 4
 """Of fitting the backgrounds and then the sky."""
 
+MAX_FIELDS = 20
+"""The fields with the most runs have a level of their own. Each makes every run's step dearer."""
+
 OFF_RUNS = 3
 """So many runs elsewhere tell a field's level, unless it has one run, which may be an outlier."""
 
@@ -43,7 +46,8 @@ class JointBackground:
         spectrum = [Width.fixed(width) for width in priors.CORRECTED_SPECTRUM[:2]]
         self.levels = Prior.of([priors.FREE, *spectrum], like)
         # The runs of a field share its season and its night sky, so they also err together.
-        crowded = [s for s in stacks if len(s.runs) > 1 and len(stacks) > 1]
+        crowded = [s for s in stacks if 1 < len(s.runs) < len(self.runs)]
+        self.crowded = crowded = sorted(crowded, key=lambda s: -len(s.runs))[:MAX_FIELDS]
         offsets = Parameters.zeros(self.levels, len(crowded) * [0, 1, 2])
         for stack in stacks:
             own = like.new_tensor([stack is other for other in crowded])
@@ -129,7 +133,7 @@ def fit_jointly(
     searches, fits = [], []
     for sky in skies:
         model = Model([background.as_run(stack) for background, stack in sky], [], off_fraction)
-        known = all(1 < len(stack.runs) <= len(b.runs) - OFF_RUNS for b, stack in sky)
+        known = all(s in b.crowded and len(b.runs) - len(s.runs) >= OFF_RUNS for b, s in sky)
         search, fit = Search.start(model, known)
         searches.append(search)
         fits.append(search.grow(fit))

@@ -1,4 +1,4 @@
-"""Derivatives of a cube by its parameters, kept as products of plane and pixel factors.
+"""Derivatives of a cube by its parameters, kept as products of spectral and spatial factors.
 
 The Jacobian of the whole cube is never formed: that is what makes second-order steps cheap.
 """
@@ -16,9 +16,9 @@ CHUNK = 2**18
 
 @dataclass(eq=False)
 class DesignBlock:
-    """``d log(counts[e, p]) / d parameters[a, j] = planes[e, a] * pixels[p, j]``.
+    """``d log(counts[e, p]) / d parameters[a, j] = spectral[e, a] * spatial[p, j]``.
 
-    ``pixels`` may also have the shape (energies, pixels, j), for features that change with energy.
+    ``spatial`` may also have the shape (energies, pixels, j), if it changes with energy.
     """
 
     parameters: Parameters
@@ -26,7 +26,7 @@ class DesignBlock:
     spatial: Tensor
 
     def output(self) -> Tensor:
-        """The block as a linear layer, of shape (energies, pixels)."""
+        """The block as a linear function, of shape (energies, pixels)."""
         return (
             self.spectral @ self.parameters.value.view(self.spectral.shape[1], -1)
         ) @ self.spatial.T
@@ -79,7 +79,7 @@ class Prediction:
         return torch.cat([matrix.flatten(1) for matrix in matrices], 1)
 
     def image_jacobian(self, rows: slice = slice(None)) -> Tensor:
-        """Derivatives of the sum over planes, of shape (pixels, parameters)."""
+        """Derivatives of the sum over energy, of shape (pixels, parameters)."""
         counts, matrices = self.counts[:, rows], []
         for t in self.blocks:
             if t.spatial.ndim == 2:
@@ -103,7 +103,7 @@ class Prediction:
         return [len(t.parameters) for t in self.blocks]
 
     def image_variance(self, covariance: Tensor) -> Tensor:
-        """Variance of the sum over planes."""
+        """Variance of the sum over energy."""
         out = self.counts.new_empty(self.counts.shape[1])
         for rows in chunks(len(out), len(covariance)):
             jacobian = self.image_jacobian(rows)

@@ -99,9 +99,9 @@ def separate_as_published(
     curves = train(model, cube, progress(list(range(n_steps or N_STEPS))))
     with torch.no_grad():
         images, spectra = (tensor.double() for tensor in model())
-    losses, log_weights = [], []
+    losses, log_weights, known = [], [], 0.0 if cube.known is None else cube.known
     for image, spectrum in zip(images, spectra, strict=True):
-        expected = spectrum @ image * cube.mask
+        expected = (spectrum @ image + known) * cube.mask
         losses.append(cube.loss(expected))
         log_weights.append(
             (cube.counts * log_probability(cube.counts, expected)).sum() / cube.counts.sum()
@@ -130,7 +130,7 @@ def separate_as_published(
         for key, value in values(i).items():
             estimates[key][1].add_((value - estimates[key][0]).abs(), alpha=weight)
     average = estimates["source", 0, "cube"][0] + estimates["background", 0, "cube"][0]
-    loss = cube.loss(average)
+    loss = cube.loss(average + known)
     raw = cube.loss(one_component(cube.counts, cube.mask))
     tests = {"raw": 2 * (raw - loss), "smooth": 2 * (min(losses[n_members:]) - loss)}
     run = map_run(replace(cube), "flat" if flat else "smooth")
@@ -146,13 +146,14 @@ def separate_as_published(
 def train(model: PaperModel, cube: Cube, steps: Iterable[int]) -> Tensor:
     """Adam on each member's mean Poisson loss. Returns the losses, of shape (records, members)."""
     counts, mask = cube.counts.float(), cube.mask.float()
+    known = 0.0 if cube.known is None else cube.known.float()
     optimiser = torch.optim.Adam(model.parameters(), lr=LEARNING_RATE, fused=True)
     curves, scale = [], -1 / float(mask.sum())
     with torch.enable_grad():
         for step in steps:
             images, spectra = model()
             with torch.no_grad():
-                expected = spectra @ images
+                expected = spectra @ images + known
                 if step % RECORD_EVERY == 0:
                     curves.append(poisson_loss(counts, expected, mask))
                 residual = poisson_residual(counts, expected, mask)

@@ -1,4 +1,4 @@
-"""The source network: localised components and a detail for the image, and a spectrum."""
+"""A source: components and a Gaussian-process residual for its image, and a spectrum."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from .priors import Width
 from .run import Cube, field_radius, moved
 
 MAX_DETAIL = 100
-"""Most Gaussian components in a detail."""
+"""Most basis functions of a source's ``detail``."""
 
 LEAST_DETAIL, DETAIL_PER_SIGMA = 10, 0.4
 """How their number grows with the source's significance."""
@@ -28,7 +28,7 @@ COMPACT = 0.065
 
 @dataclass(eq=False)
 class Energies:
-    """The distinct plane energies of all runs, on which spectra are defined.
+    """The distinct energies of the bins of all runs, on which spectra are defined.
 
     ``t`` is standardised log energy; ``reference`` is the log of the response's own spectrum, a
     feature that lets a source follow it or not.
@@ -51,7 +51,7 @@ class Energies:
         return cls(log_energy, standardise(log_energy, counts), reference * one_axis)
 
     def index(self, cube: Cube) -> Tensor:
-        """Where the spectral of ``cube`` lie among these energies."""
+        """Where the bins of ``cube`` lie among these energies."""
         return torch.searchsorted(self.log_energy, cube.log_energy)
 
 
@@ -59,7 +59,7 @@ class Energies:
 class Source:
     """One source: the response, times an image, times a spectrum.
 
-    The image is a sum of localised ``components``. The ``detail`` multiplies it by a smooth factor,
+    The image is a sum of localised ``components``. A Gaussian process, ``detail``, multiplies it,
     and ``change`` lets it grow, shrink or move with energy.
     """
 
@@ -70,7 +70,7 @@ class Source:
     axes: Tensor | None = None
     detail: Parameters | None = None
     change: Parameters | None = None
-    blocks_in: dict[Cube, list[DesignBlock]] = field(default_factory=dict)
+    residuals: dict[Cube, list[DesignBlock]] = field(default_factory=dict)
 
     @classmethod
     def start(
@@ -120,8 +120,8 @@ class Source:
         image, spectral = image[where], self.features[self.energies.index(cube)]
         log_factor = (spectral @ self.spectrum.value)[:, None]
         pixels = cube.cells.pixels[where] if cube.cells else where
-        blocks_in = [block.at(pixels) for block in self.blocks_in.get(cube.whole, [])]
-        for block in blocks_in:
+        residuals = [block.at(pixels) for block in self.residuals.get(cube.whole, [])]
+        for block in residuals:
             log_factor = log_factor + block.output()
         counts = cube.response[:, where] * image * log_factor.clamp(-60, 60).exp()
         if not derivatives:
@@ -133,7 +133,7 @@ class Source:
             DesignBlock(self.components, spectral.new_ones(len(spectral), 1), jacobian),
             DesignBlock(self.spectrum, spectral, image.new_ones(len(image), 1)),
         ]
-        return Prediction(counts, blocks + blocks_in, where)
+        return Prediction(counts, blocks + residuals, where)
 
     def detailed(
         self, cubes: list[Cube], ts: float, rng: np.random.Generator, faint: bool
@@ -178,10 +178,10 @@ class Source:
             level = own / (ranked[0] + TINY)
             tail = (1 + 0.05 / (level + 1e-5)).log()
             bumps = gaussians(cube.flat(self.axes), centres, 0.7 * spacing)
-            blocks_in = [DesignBlock(detail, ones, torch.column_stack([bumps, tail]))]
+            residuals = [DesignBlock(detail, ones, torch.column_stack([bumps, tail]))]
             if len(change):
                 shift = torch.tanh((cube.flat(self.axes) - centre) / size)
                 shape = torch.column_stack([(level + 0.005).log() + 1, 2 * level - 1, shift])
-                blocks_in.append(DesignBlock(change, trends[self.energies.index(cube)], shape))
-            source.blocks_in[cube] = blocks_in
+                residuals.append(DesignBlock(change, trends[self.energies.index(cube)], shape))
+            source.residuals[cube] = residuals
         return source

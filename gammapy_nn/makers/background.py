@@ -46,7 +46,7 @@ STACKED_RUNS = 50
 
 
 class NNBackgroundMaker(Maker):
-    """Estimate the background with small networks, with no need for a mask or a template.
+    """Estimate the background beside the sky, with no need for a mask or a template.
 
     It stands in for `~gammapy.makers.FoVBackgroundMaker` and
     `~gammapy.makers.RingBackgroundMaker` on maps, and for
@@ -57,8 +57,8 @@ class NNBackgroundMaker(Maker):
     ----------
     exclusion_mask : `~gammapy.maps.Map`, `~regions.SkyRegion` or list of regions, optional
         A map that is True where there is no source, or the regions that hold sources. A map may
-        depend on energy, and excludes nothing beyond its footprint. By default each dataset is
-        searched for sources.
+        depend on energy, and excludes nothing beyond its footprint. By default the sources
+        are found and fitted with the background.
     use_irf : bool, optional
         Start from the background template, where there is one. Default is True.
     random_state : int, optional

@@ -120,10 +120,10 @@ class Events:
         centre = self.pointing.direction
         npix = 2 * int(np.ceil(reach / pixel)) + 1
         geom = WcsGeom.create(npix, pixel, "TAN", "icrs", axes=[axis], skydir=sky_coord(centre))
-        plane = np.searchsorted(log_edges(axis), self.log_energy, "right") - 1
+        energy = np.searchsorted(log_edges(axis), self.log_energy, "right") - 1
         place = pixel_index(geom, self.directions)
-        keep = (plane >= 0) & (plane < axis.nbin) & (place >= 0)
-        counts = np.bincount((plane * npix**2 + place)[keep], minlength=axis.nbin * npix**2)
+        keep = (energy >= 0) & (energy < axis.nbin) & (place >= 0)
+        counts = np.bincount((energy * npix**2 + place)[keep], minlength=axis.nbin * npix**2)
         xy = offsets(pixel_directions(geom), tangent_axes(centre))
         safe = (np.hypot(*xy.T) < fitted) & self._covers(xy, 0.7 * pixel)
         dataset = MapDataset(

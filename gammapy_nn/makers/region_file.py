@@ -1,5 +1,6 @@
 """Sky regions as JSON. The formats of the regions package cannot hold compound ones."""
 
+import inspect
 import operator
 from typing import Any
 
@@ -9,6 +10,7 @@ from astropy.coordinates import SkyCoord
 from regions import CompoundSkyRegion, SkyRegion
 
 OPERATORS = {"and_": operator.and_, "or_": operator.or_, "xor": operator.xor}
+LOOKS = ("meta", "visual")
 SHAPES = {name: getattr(regions, name) for name in dir(regions) if name.endswith("SkyRegion")}
 
 
@@ -18,7 +20,7 @@ def region_to_dict(region: SkyRegion) -> dict[str, Any]:
         parts = [region_to_dict(part) for part in (region.region1, region.region2)]
         return {"operator": region.operator.__name__, "parts": parts}
     values: dict[str, Any] = {}
-    for name in region._params:
+    for name in (n for n in inspect.signature(type(region)).parameters if n not in LOOKS):
         value = getattr(region, name)
         if isinstance(value, SkyCoord):
             value = value if value.frame.name == "galactic" else value.icrs
