@@ -60,10 +60,11 @@ def measure(route, name, seed, wobble, bare):
             values["pull"] = excess / np.hypot(row["error"][:, shape.aperture].sum(), counts**0.5)
         return values
     values["share"] = excess / added[:, shape.aperture].sum()
-    if (result := row.get("result")) and result.accepted:
-        values["pull"] = (result.source_counts - added.sum()) / result.source_counts_err
-    elif result:
-        values["held"] = result.source_counts_interval[1] > added.sum()
+    if result := row.get("result"):
+        low, high = result.source_counts_interval
+        values["held"] = low < added.sum() < high
+        if result.accepted:
+            values["pull"] = (result.source_counts - added.sum()) / result.source_counts_err
     return values
 
 
@@ -82,7 +83,7 @@ def summary(rows):
     if len(pull := column("pull")):
         text.append(f"pull {pull.mean():+.2f}, r.m.s. {rms(pull):.2f}")
     if len(held := column("held")):
-        text.append(f"limit holds in {held.sum():.0f} of {len(held)}")
+        text.append(f"interval holds in {held.sum():.0f} of {len(held)}")
     return "; ".join([*text, f"{column('seconds').mean():.1f} s"])
 
 

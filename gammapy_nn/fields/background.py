@@ -203,18 +203,20 @@ def map_run(cube: Cube, kind: str) -> Run:
     if not longest.all():
         fine = fine_structure((numbers[2, ~longest] - 1).tolist(), t)
         run.own.append(DesignBlock(fine, trends[:, :1], structure[:, ~longest].contiguous()))
-    if kind == "smooth" and _falls(cube, (xy - centre).norm(dim=1) / radius):
+    if _falls(cube, kind, (xy - centre).norm(dim=1) / radius):
         steps = rim((xy - centre) / radius)
-        prior = Prior.of(2 * [priors.MAP_RIM], t).capped(priors.MAP_RIM_CAP)
+        prior = Prior.of(2 * [priors.MAP_RIM[kind]], t).capped(priors.MAP_RIM_CAP[kind])
         group = torch.arange(steps.shape[1]) >= len(RIM_RADII)
         run.own.append(DesignBlock(Parameters.zeros(prior, group), trends[:, :1], steps))
     return run
 
 
-def _falls(cube: Cube, offset: Tensor) -> bool:
-    """Whether the counts fall towards the field's edge by more than its template does."""
+def _falls(cube: Cube, kind: str, offset: Tensor) -> bool:
+    """Whether the counts fall towards the field's edge; with no template, beyond the exposure."""
     cube = cube.without(cube.bright)
-    expected = (cube.mask if cube.template is None else cube.mask * cube.template).sum(0)
+    expected = (
+        cube.mask * (1 if cube.template is None or kind == "template" else cube.template)
+    ).sum(0)
     inner, outer = (
         cube.counts.sum(0)[part].sum() / (expected[part].sum() + TINY)
         for part in ((offset > 0.4) & (offset < 0.7), offset > 0.9)

@@ -37,6 +37,9 @@ TEMPERATURE = 3.0
 """Members are weighted by their evidence to the power 1 / TEMPERATURE, since each is only an
 approximate model, and its evidence an approximate integral."""
 
+MARGINAL = 1e-5
+"""A source with a greater p-value may be only the peak of emission of any width."""
+
 MEMBER_VIEWS = ("image", "spectrum", "total")
 
 
@@ -98,7 +101,7 @@ class Ensemble:
         With ``irfs``, the members fit the sources in true sky and true energy. ``free_shape`` says
         that neither a template nor other pointings tell the shape of the background.
         """
-        halos = 0.0 if found.fit.model.off_fraction else halo_limit(found.fit, found.search.scanner)
+        unseen = _unseen(found, free_shape)
         base, groups = split_by_size(*group_sources(found.fit, n_sources, anchors), found.search)
         shapes = self.shapes(base, found.search)
         if irfs and groups:
@@ -120,7 +123,7 @@ class Ensemble:
             member.weight = math.exp(log_weight - average.log_weight)
         estimates, loss = average.estimates, sum(member.weight * member.loss for member in members)
         ts = max(2 * (found.null_loss - loss), 0.0) if groups else 0.0
-        interval = _interval(estimates, halos) if groups else _limit(found, estimates, free_shape)
+        interval = _interval(estimates, unseen) if groups else _limit(found, estimates, free_shape)
         raw = sum(cube.loss(one_component(cube.counts, cube.mask)) for cube in cubes)
         folded = folded_sources(base.model)
         if irfs and not groups:
@@ -151,11 +154,21 @@ def _train(model: Model, n_steps: int, threshold: bool) -> Fit:
     return fit
 
 
-def _interval(estimates: Estimates, halos: float) -> tuple[float, float]:
+def _unseen(found: Detection, free_shape: bool) -> float:
+    """The limit on the emission that may lie about the sources that were ``found``."""
+    fit, scanner = found.fit, found.search.scanner
+    if fit.model.off_fraction or not fit.model.sources:
+        return 0.0
+    if found.p_value > MARGINAL and not free_shape:
+        return widest_limit(fit, scanner, free_shape)
+    return halo_limit(fit, scanner)
+
+
+def _interval(estimates: Estimates, unseen: float) -> tuple[float, float]:
     """The 95% interval on the source counts, from end to end of what the data cannot decide."""
     total = estimates["source", ALL, "total"]
     low, high = (estimates.get(("source", ALL, end), total) for end in ("least", "most"))
-    down, up = N_SIGMA * float(low[1].sqrt()), max(N_SIGMA * float(high[1].sqrt()), halos)
+    down, up = N_SIGMA * float(low[1].sqrt()), max(N_SIGMA * float(high[1].sqrt()), unseen)
     return max(float(low[0]) - down, 0.0), float(high[0]) + up
 
 

@@ -110,7 +110,8 @@ MAP_SURFACE = (0.3, 0.3, 0.4, 0.2, 0.2, 0.04, 0.012, 0.004, 0.015, 0.015, 0.004,
 """Relative r.m.s. sizes of the polynomial's terms, in the order of `bases.surface`."""
 MAP_SURFACE_WIDTH = {"template": Width(0.1, 0.02), "smooth": Width(0.5, 0.02)}
 MAP_SURFACE_CAP = {"template": 0.15, "smooth": 1.5}
-MAP_RIM, MAP_RIM_CAP = Width(0.003, 0.001), 0.15
+MAP_RIM = {"template": Width(0.02, 0.015), "smooth": Width(0.003, 0.001)}
+MAP_RIM_CAP = {"template": 0.04, "smooth": 0.15}
 MAP_BY_TREND = (1.0, 1.0, 0.5, 0.3)
 
 FINE_STRUCTURE = {"shared": Width(0.004, 0.004), "alone": Width(0.0015, 0.0015)}

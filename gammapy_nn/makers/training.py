@@ -31,6 +31,9 @@ FIELD = 1.3
 BAND = 0.5
 """Width in log energy of the bins in which the runs of a field are summed."""
 
+ALPHA = 3e-4
+"""Stricter than the estimator's: all events are used, and stars leave bumps near the threshold."""
+
 N_MEMBERS = 10
 
 
@@ -87,7 +90,7 @@ def _fit(
         return joint, skies
     detections = fit_jointly([[(joint, field.stack)] for field in fields])
     for field, found in zip(fields, detections, strict=True):
-        sources = Ensemble(N_MEMBERS, seed).mean_sky(found)
+        sources = Ensemble(N_MEMBERS, seed).mean_sky(found) if found.p_value < ALPHA else []
         field.stack.share_out(sources)
         if sources:
             skies.append(field.sky(sources))
