@@ -163,7 +163,7 @@ DIFFUSE_REFIT = 1.0
 
 SOURCE_DETAIL = Width(0.15, 0.08)
 """Of the Gaussian-process residual that multiplies a source."""
-UNRESOLVED, UNRESOLVED_PIXELS = 0.3, 6
+UNRESOLVED, UNRESOLVED_PIXELS = 0.35, 5
 """R.m.s. of a source's structure that is finer than its basis, and the area over which it is alike.
 It is not fitted, and adds to the errors of pixels what their counts leave of it."""
 WINGS = {"compact": 0.35, "wide": 0.08}

@@ -31,7 +31,7 @@ FIELD = 1.3
 BAND = 0.5
 """Width in log energy of the bins in which the runs of a field are summed."""
 
-ALPHA = 3e-4
+ALPHA = 2e-3
 """Stricter than the estimator's: all events are used, and stars leave bumps near the threshold."""
 
 N_MEMBERS = 10
