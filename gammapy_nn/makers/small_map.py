@@ -15,7 +15,7 @@ from .template import SAME_TEMPLATE, project_template
 SMALL = 0.4
 """A map is small if it covers less than this share of the field of view."""
 
-LARGEST_FIELD = 5.0
+LARGEST_FIELD = 3.5
 """Radius in degrees. A map that is not small even in such a field needs no look at the events."""
 
 
