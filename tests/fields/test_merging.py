@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gammapy_nn import EnsembleSeparationEstimator
-from gammapy_nn.fields import merging
+from gammapy_nn.fields import diffuse, merging
 from gammapy_nn.fields.background import map_run
 from gammapy_nn.fields.components import new_component
 from gammapy_nn.fields.merging import exact_loss, merged
@@ -43,6 +43,7 @@ def test_separation_is_that_of_all_pixels(shape, sigma, counts, monkeypatch):
     data = shape_cube(shape, sigma, True, counts, npix=96, n_energy=3, random_state=seed(2)).sample(
         seed()
     )
+    monkeypatch.setattr(diffuse, "FAINT", 0.0)  # two members that draw their shapes would scatter
     quick = EnsembleSeparationEstimator(n_members=2).run(data)
     monkeypatch.setattr(merging, "N_CELLS", 10**6)
     slow = EnsembleSeparationEstimator(n_members=2).run(data)
