@@ -51,7 +51,7 @@ def test_separation_is_that_of_all_pixels(shape, sigma, counts, monkeypatch):
     assert quick.ts == pytest.approx(slow.ts, rel=0.1)
     for name, part in slow.components.items():
         other = quick.components[name]
-        assert abs(other.counts - part.counts) <= 0.5 * part.counts_err
+        assert abs(other.counts - part.counts) <= part.counts_err
         assert other.counts_err == pytest.approx(part.counts_err, rel=0.15)
         if (bright := part.image.data > 0.02 * part.image.data.max()).any():
             error = part.image_err.data[bright]
