@@ -1,6 +1,5 @@
 """gammapy's analysis configuration, with our settings added."""
 
-import inspect
 import json
 import logging
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from astropy.coordinates import Angle
-from gammapy.analysis import Analysis, AnalysisConfig
+from gammapy.analysis import AnalysisConfig
 from gammapy.analysis.config import (
     BackgroundConfig,
     DatasetsConfig,
@@ -315,15 +314,15 @@ class NNAnalysisConfig(AnalysisConfig):
         return self.from_dict(deep_update(current, config))
 
     def set_logging(self) -> None:
-        """Call `logging.basicConfig` with ``general.log``."""
-        # Stock Analysis takes any subclass of its configuration and, for a method it does not
-        # know, goes on with the uncorrected background. This is the one call it makes to us, and
-        # users make it too, so only the caller tells the two apart.
-        caller = inspect.stack(0)[1].frame.f_locals.get("self")
-        is_stock = getattr(type(caller), "get_datasets", None) is Analysis.get_datasets
-        if self.datasets.background.method == "nn" and is_stock:
+        """Call `logging.basicConfig` with ``general.log``; refused for ``method: nn``.
+
+        gammapy's ``Analysis`` takes any subclass of its configuration and, for a method that it
+        does not know, goes on with the uncorrected background. This is the one call it makes here.
+        """
+        if self.datasets.background.method == "nn":
             raise TypeError(
-                "gammapy's Analysis cannot run 'method: nn'. Use gammapy_nn.analysis.NNAnalysis."
+                "gammapy's Analysis cannot run 'method: nn'. Use gammapy_nn.analysis.NNAnalysis, "
+                "which also sets the logging."
             )
         settings = self.general.log
         settings.level = settings.level.upper()
@@ -350,7 +349,7 @@ def _faults(model: type[BaseModel], data: dict, prefix: str = "") -> Iterator[st
             continue
         kind = model.model_fields[key].annotation
         sections = [
-            k for k in (kind, *get_args(kind)) if inspect.isclass(k) and issubclass(k, BaseModel)
+            k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel)
         ]
         if sections:
             if isinstance(value, dict):

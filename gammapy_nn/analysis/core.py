@@ -90,8 +90,10 @@ class NNAnalysis(Analysis):
     def __init__(
         self, config: dict | AnalysisConfig, progress: Callable[[str], Any] = log.info
     ) -> None:
-        super().__init__(config)
-        self.progress = progress
+        settings = NNAnalysisConfig.of(config)
+        # gammapy's constructor only sets the logging, and is refused our method.
+        super().__init__(NNAnalysisConfig(general=settings.general))
+        self.config, self.progress = settings, progress
         self.runs: Table | None = None
         self.background_maker: Any = None
         self.excess_map: FluxMaps | None = None

@@ -118,7 +118,7 @@ def test_stock_analysis_refuses_our_method():
     config = NNAnalysisConfig.from_yaml(OURS)
     with pytest.raises(TypeError, match="NNAnalysis"):
         Analysis(config)
-    config.set_logging()
+    assert NNAnalysis(config).config is config
     assert Analysis(NNAnalysisConfig()).config.datasets.background.method is None
 
 
