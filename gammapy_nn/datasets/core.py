@@ -286,7 +286,7 @@ class NNDataset(Dataset):
 
     def __str__(self) -> str:
         n_runs = len(self._runs.get("OBS_ID", self._sums))
-        rows: dict[str, Any] = {"runs": n_runs, "pointings": len(self._sums)}
+        rows: dict[str, Any] = {"runs": n_runs, "sums of runs": len(self._sums)}
         rows |= self.info_dict() | {"models": self.models.names if self.models else []}
         lines = (
             f"  {key:17}: {value:.1f}" if isinstance(value, float) else f"  {key:17}: {value}"

@@ -12,7 +12,7 @@ from ..utils.files import PathLike
 from ..utils.fits_file import read_fits, write_fits
 from .pointings import PointingSum
 
-KIND, VERSION = "profiled dataset", 1
+KIND, VERSION = "profiled dataset", 2
 
 ARRAYS = ("counts", "background", "found", "cells", "gradient", "curvature")
 
@@ -25,7 +25,7 @@ def write_dataset(
     for name, mask in masks.items():
         hdus += Map.from_geom(mask.geom, data=mask.data.astype(np.int16)).to_hdulist(name)[1:]
     for i, part in enumerate(sums):
-        arrays = {name: getattr(part.data, name) for name in ARRAYS}
+        arrays = {name: getattr(part.data, name) for name in (*ARRAYS, "departure")}
         arrays |= {"pixels": part.pixels, "columns": part.columns}
         for k, basis in enumerate(part.data.own + part.data.shared):
             arrays |= {f"basis{k}.{name}": values for name, values in vars(basis).items()}
@@ -59,7 +59,14 @@ def _sum(hdus: dict, n_own: int, n_shared: int) -> PointingSum:
         Basis(*(array(f"basis{k}.{field.name}") for field in fields(Basis)))
         for k in range(n_own + n_shared)
     ]
-    data = RunSum(own=bases[:n_own], shared=bases[n_own:], **{name: array(name) for name in ARRAYS})
+    arrays, shape = (
+        {name: array(name) for name in ARRAYS},
+        (len(bases[0].spectral), len(bases[0].spatial)),
+    )
+    arrays["departure"] = (
+        array("departure") if "DEPARTURE" in hdus else np.zeros(shape)
+    )  # version 1
+    data = RunSum(own=bases[:n_own], shared=bases[n_own:], **arrays)
     irfs = fits.HDUList([fits.PrimaryHDU()])
     for name in (name for name in hdus if name.startswith("IRF.")):
         irfs.append(hdus[name].copy())

@@ -17,9 +17,9 @@ from ..adapters.pointing import Pointing, run_column
 from ..adapters.sky import pixel_size
 from ..adapters.stacking import stack_safe
 from ..fields.checks import dead_area
-from ..fields.profile import RunSum
+from ..fields.profile import RunSum, uncorrected
 from ..fields.run import Cube
-from ..fields.stack import Stack
+from ..fields.stack import Stack, alike
 
 log = logging.getLogger(__name__)
 
@@ -58,22 +58,23 @@ def sum_by_pointing(fields: list[Field]) -> tuple[Geom, list[PointingSum]]:
     model = runs.search(0.0).fit.model
     skies = [model.expected(run) - run.background().counts for run in model.runs]
     if not runs.stacks:
+        backgrounds = [run.background().counts for run in model.runs]
         return common.geom, [
             PointingSum(
-                RunSum.of(run, run.background().counts, sky),
+                RunSum.of(run, background, uncorrected(background, run.own), sky),
                 response_of(_as_fitted(field, run.cube)),
                 field.pixels,
                 columns,
             )
-            for field, run, sky, columns in zip(
-                fields, model.runs, skies, common.pixels, strict=True
+            for field, run, background, sky, columns in zip(
+                fields, model.runs, backgrounds, skies, common.pixels, strict=True
             )
         ]
     cubes = [run.cube for run in runs.stacks[0].runs]
     datasets, skies = list(map(_as_fitted, fields, cubes)), runs.stacks[0].by_run(skies[0], True)
-    return common.geom, [
-        _summed(runs, numbers, datasets, skies, common) for numbers in _by_pointing(fields, cubes)
-    ]
+    spectra = runs.stacks[0].spectra()
+    groups = (own for some in _by_pointing(fields, cubes) for own in alike(some, spectra))
+    return common.geom, [_summed(runs, numbers, datasets, skies, common) for numbers in groups]
 
 
 def _summed(
@@ -96,7 +97,8 @@ def _summed(
     run, sky = joint.as_pointing(stack, numbers, view), stack.total([skies[i] for i in numbers])
     response = response_of(stack_safe(own) if own[1:] else own[0])
     columns = np.concatenate([common.pixels[i] for i in numbers])[first]
-    return PointingSum(RunSum.of(run, run.base, sky), response, pixels, columns)
+    usual = stack.total([uncorrected(member.background, member.run.own) for member in members])
+    return PointingSum(RunSum.of(run, run.base, usual, sky), response, pixels, columns)
 
 
 def _as_fitted(field: Field, cube: Cube) -> MapDataset:

@@ -104,8 +104,13 @@ class Acceptance:
             return torch.tensor([0, 1, *(2 + (centres < -0.05)).tolist()])
 
         def prior(table: dict[str, tuple[float, float, float, float]]) -> Prior:
-            by_energy = zip(*table.values(), strict=True)
-            return Prior.of([Width(w, w / 2) for widths in by_energy for w in widths], nodes)
+            rings = 0.5 if is_rate else priors.TEMPLATE_RINGS
+            widths = [
+                Width(row[k], row[k] * (rings if "rings" in name and k < 3 else 0.5))
+                for k in range(4)
+                for name, row in table.items()
+            ]
+            return Prior.of(widths, nodes)
 
         spectral = [pair[is_rate] for pair in priors.SHARED_SPECTRUM.values()]
         spectral += priors.SHARED_SPECTRUM_CONDITIONS

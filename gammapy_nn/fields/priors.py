@@ -86,6 +86,8 @@ SHARED_CORRECTION = {
     "asymmetry": (0.02, 0.01, 0.012, 0.02),
 }
 """Of a correction to the templates."""
+TEMPLATE_RINGS = 0.15
+"""Share that is typical of its rings, except below the median: there the trigger makes them."""
 SHARED_RATE = SHARED_CORRECTION | {
     "curvature": (1.5, 1.5, 0.05, 0.2),
     "edge": (0.3, 0.15, 0.05, 0.1),

@@ -3,6 +3,10 @@
 The background is the one that was fitted beside the sources that a search found, times a correction
 that has all of its freedom. That correction is smooth, so it lives on coarse cells; the counts and
 the sky keep their pixels.
+
+A profile alone is biased low. It weighs each residual by the sky over the fitted background, and a
+run that fell below its template has both a negative residual and the greater weight. One more term
+in the likelihood gives the weights of the background before the run's own correction.
 """
 
 import math
@@ -34,8 +38,12 @@ SLOW, MAX_STEPS = 0.03, 100
 FAR = 1e3
 """After a sky that differs by this much in log-likelihood, the background starts anew."""
 
-LEAST_EXPECTED = 1e-25
-"""As in gammapy's Cash statistic, for a sky that is negative."""
+NARROW = 0.3
+"""A correction with a wider prior follows the counts freely, and leaves no residual."""
+
+DEEPEST = 0.5
+"""A negative sky may take this share of a bin's background. The rest then falls exponentially: a
+bin that could be emptied would put a kink in the likelihood, and a minimiser's errors go wrong."""
 
 
 @dataclass
@@ -74,6 +82,8 @@ class RunSum:
         that the background was fitted beside.
     cells
         The cell of each pixel.
+    departure
+        In each cell, the background over its `uncorrected` value, less one.
     own, shared
         The bases of the correction, on the cells.
     gradient, curvature
@@ -84,14 +94,18 @@ class RunSum:
     background: np.ndarray
     found: np.ndarray
     cells: np.ndarray
+    departure: np.ndarray
     own: list[Basis]
     shared: list[Basis]
     gradient: np.ndarray
     curvature: np.ndarray
 
     @classmethod
-    def of(cls, run: Run, background: Tensor, found: Tensor) -> "RunSum":
-        """For corrections to the ``background`` of ``run``, as fitted beside a ``found`` sky."""
+    def of(cls, run: Run, background: Tensor, usual: Tensor, found: Tensor) -> "RunSum":
+        """For corrections to the ``background`` of ``run``, as fitted beside a ``found`` sky.
+
+        ``usual`` is its `uncorrected` value.
+        """
         coarse = Coarse.of(replace(run, base=background), N_CELLS)
         n = sum(len(block.parameters) for block in run.own)
         constraint = run.constraint or Constraint(
@@ -103,7 +117,9 @@ class RunSum:
         cubes = run.cube.counts, background.clamp(min=TINY), found
         counts, fitted, sky = ((cube * run.cube.mask).numpy() for cube in cubes)
         terms = constraint.gradient.numpy(), constraint.curvature.numpy()
-        return cls(counts, fitted, sky, coarse.index.numpy(), own, shared, *terms)
+        after, before = (coarse.total(cube * run.cube.mask) + TINY for cube in (background, usual))
+        cells, departure = coarse.index.numpy(), (after / before - 1).numpy()
+        return cls(counts, fitted, sky, cells, departure, own, shared, *terms)
 
     def in_energies(self, bins: slice) -> "RunSum":
         """With the counts of some energy ``bins`` alone."""
@@ -111,7 +127,8 @@ class RunSum:
             [replace(basis, spectral=basis.spectral[bins]) for basis in bases]
             for bases in (self.own, self.shared)
         )
-        cubes = {name: getattr(self, name)[bins] for name in ("counts", "background", "found")}
+        names = "counts", "background", "found", "departure"
+        cubes = {name: getattr(self, name)[bins] for name in names}
         return replace(self, **cubes, own=own, shared=shared)
 
     def expecting(self, background: np.ndarray, signal: np.ndarray) -> "RunSum":
@@ -122,7 +139,18 @@ class RunSum:
         )
         counts = (background + signal).clip(min=0) * (background > 0)
         cubes = counts, background, signal * (background > 0)
-        return RunSum(*cubes, self.cells, own, shared, 0 * self.gradient, self.curvature)
+        terms = 0 * self.gradient, self.curvature
+        return RunSum(*cubes, self.cells, 0 * self.departure, own, shared, *terms)
+
+
+def uncorrected(background: Tensor, own: list[DesignBlock]) -> Tensor:
+    """A fitted ``background`` without the small corrections among the run's ``own`` blocks."""
+    for block in own:
+        parameters = block.parameters
+        small = (parameters.value - parameters.mean) * (parameters.width < NARROW)
+        change = replace(block, parameters=replace(parameters, value=small)).output()
+        background = background * (-change.clamp(-2 * NARROW, 2 * NARROW)).exp()
+    return background
 
 
 class _Likelihood:
@@ -132,8 +160,8 @@ class _Likelihood:
         self.data, self.cells = data, torch.tensor(data.cells)
         self.mask = (mask & (data.background > 0)).ravel()
         n_cells = len(data.own[0].spatial)
-        fitted = torch.tensor(data.background * mask)
-        self.start = cell_sums(fitted, self.cells, n_cells)
+        self.start = self._fitted_by_cell(data.background)
+        self.reweighted = torch.zeros_like(self.start)
         ones = torch.ones_like(self.start)
         constraint = Constraint(torch.tensor(data.gradient), torch.tensor(data.curvature))
         # This run has no counts, and its "background" is the correction.
@@ -142,31 +170,45 @@ class _Likelihood:
         self.lit = self.mask & (data.counts.ravel() > 0)
         self.usual = self._bins(self.lit)
 
+    def reweight(self) -> None:
+        """From the residuals of the last evaluation, which was beside the found sky."""
+        residuals = self._fitted_by_cell(self.data.counts - self.data.found) - self.summed
+        self.reweighted = residuals * torch.tensor(self.data.departure)
+
     def put_sky(self, signal: np.ndarray) -> None:
-        """Empty bins add only their sum, unless the sky could make them negative."""
-        signal = signal.ravel()
+        """Empty bins add only their sum, unless the sky is negative."""
+        by_cell, signal = self._fitted_by_cell(signal), signal.ravel()
         negative = self.mask & (signal < 0)
         self.bins = self._bins(self.lit | negative) if negative.any() else self.usual
         self.signal = torch.from_numpy(signal[self.bins[0]])
-        self.total = float(signal.sum(where=self.mask))
+        contrast = by_cell / (torch.hypot(by_cell, self.start) + TINY)
+        self.total = float(by_cell.sum() - (self.reweighted * contrast).sum())
 
     def evaluate(self) -> tuple[float, Tensor]:
         """The negative log-likelihood, and the score by its own and the shared parameters."""
         (_, cell, counts, start), self.part = self.bins, self.run.background()
         background = start * self.part.counts.view(-1)[cell]
-        expected = background + self.signal
-        floored = expected.clamp(min=LEAST_EXPECTED)
         self.summed = self.start * self.part.counts
-        loss = self.summed.sum() + self.total + (floored - expected).sum() - counts @ floored.log()
-        self.share = background / floored * (expected > LEAST_EXPECTED)
-        slope = self._by_cell(counts * self.share + background * (expected <= LEAST_EXPECTED))
+        expected = background + self.signal
+        log_expected, share = expected.log(), background / expected
+        slope, loss = counts * share, self.summed.sum() + self.total
+        self.lost = slope * (1 - share)
+        if (deep := self.signal < -DEEPEST * background).any():
+            n, level = counts[deep], background[deep]
+            depth = self.signal[deep] / level / (1 - DEEPEST)
+            log_expected[deep] = (level * (1 - DEEPEST)).log() + depth + DEEPEST / (1 - DEEPEST)
+            left = log_expected[deep].exp()
+            loss += (left - expected[deep]).sum()
+            slope[deep] = level + (n - left) * (1 - depth)
+            self.lost[deep] = level + n * depth - left * ((1 - depth) ** 2 + depth)
+        loss, slope = loss - counts @ log_expected, self._by_cell(slope)
         score = Prediction(slope - self.summed, self.part.blocks).project()
         score[: len(self.data.gradient)] -= self.run.constraint_gradient()
         return float(loss) + self.run.constraint_loss(), score
 
     def curvature(self) -> Tensor:
         """At the last evaluation. A bright source's cells keep a little, so that it is positive."""
-        lost = self._by_cell(self.bins[2] * self.share * (1 - self.share))
+        lost = self._by_cell(self.lost)
         weight = torch.maximum(self.summed - lost, 0.02 * self.summed) / self.part.counts**2
         fisher, n = fisher_block(self.part, self.part, weight), len(self.data.gradient)
         fisher[:n, :n] += torch.tensor(self.data.curvature)
@@ -183,6 +225,10 @@ class _Likelihood:
         arrays = energy * self.start.shape[1] + self.data.cells[pixel]
         arrays = arrays, self.data.counts.ravel()[index], self.data.background.ravel()[index]
         return index, *map(torch.from_numpy, arrays)  # type: ignore[return-value]
+
+    def _fitted_by_cell(self, cube: np.ndarray) -> Tensor:
+        fitted = torch.from_numpy(np.where(self.mask.reshape(cube.shape), cube, 0.0))
+        return cell_sums(fitted, self.cells, self.data.departure.shape[1])
 
     def _by_cell(self, values: Tensor) -> Tensor:
         return torch.bincount(self.bins[1], values, self.start.numel()).view_as(self.start)
@@ -207,6 +253,9 @@ class Profile:
         self.value = torch.zeros_like(self.mean)
         self.posterior: Posterior | None = None
         self.last = math.inf
+        self.minimum([data.found for data in sums])
+        for likelihood in self.likelihoods:
+            likelihood.reweight()
 
     def minimum(self, signals: list[np.ndarray]) -> float:
         """The least negative log-likelihood, with the priors, for the sums' ``signals``."""
@@ -230,7 +279,7 @@ class Profile:
                 trial, scores = self._evaluate(start + length * step)
                 if trial < objective:
                     break
-            else:  # a kink, where a negative sky has emptied a bin
+            else:  # rounding hides what is left to gain
                 self._evaluate(start)
                 break
             objective = trial

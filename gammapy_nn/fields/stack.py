@@ -28,6 +28,8 @@ MAX_MODE_SCALE = 2.0
 """A field wider than one camera has waves of up to this many times as many periods."""
 INNER = 1.0
 """Offset in degrees within which a source's brightness is compared with the background."""
+LOST = 0.03
+"""Share of a run's information on a faint sky that it may lose by being summed with others."""
 MARGIN = 1.15
 """The modes' box is this much larger than the field, so that they have a slope at its edge."""
 
@@ -150,6 +152,13 @@ class Stack:
             for run, weight in zip(self.runs, weights, strict=True)
         ]
 
+    def spectra(self) -> Tensor:
+        """The response and the background of each run, of shape (runs, 2, energies)."""
+        pairs = zip(self.runs, self._responses(), strict=True)
+        return torch.stack(
+            [(torch.stack([r, run.background]) * run.cube.mask).sum(2) for run, r in pairs]
+        )
+
     def _responses(self) -> list[Tensor]:
         return [
             run.cube.response
@@ -190,6 +199,27 @@ class Stack:
         weight = cube.mask / expected
         score = own.project(cube.counts / expected - cube.mask)
         return fisher_block(own, own, weight), score, fisher_block(own, background, weight)
+
+
+def alike(numbers: list[int], spectra: Tensor) -> list[list[int]]:
+    """The runs of these ``numbers``, in groups that can be summed. See `Stack.spectra`.
+
+    Runs that see one sky on unlike backgrounds tell it from the acceptance, and their sum cannot.
+    """
+
+    def information(spectra: Tensor) -> Tensor:
+        return (spectra[..., 0, :] ** 2 / (spectra[..., 1, :] + TINY)).sum(-1)
+
+    groups, sums = [numbers[:1]], spectra[numbers[:1]]
+    for number in numbers[1:]:
+        own = spectra[number]
+        lost = information(sums) + information(own) - information(sums + own)
+        if lost.min() <= LOST * information(own):
+            groups[int(lost.argmin())].append(number)
+            sums[lost.argmin()] += own
+        else:
+            groups, sums = [*groups, [number]], torch.cat([sums, own[None]])
+    return groups
 
 
 def free_block(spectral: Tensor, spatial: Tensor) -> DesignBlock:

@@ -74,6 +74,32 @@ def test_errors_of_a_wide_source_hold_the_backgrounds_freedom():
     assert amplitude.error / amplitude.value > 1.5 * np.sum(signal**2 / expected) ** -0.5
 
 
+def parabola(dataset, model, centre, step):
+    """The best amplitude and its error, from the statistic at three amplitudes."""
+    dataset.models, values = [model], []
+    for k in (-1, 0, 1):
+        model.spectral_model.amplitude.value = centre + k * step
+        values.append(dataset.stat_sum())
+    curvature, slope, _ = np.polyfit([-1, 0, 1], values, 2)
+    return centre - step * slope / (2 * curvature), step / curvature**0.5
+
+
+def test_runs_that_scatter_about_their_templates_are_no_negative_sky(runs, monkeypatch):
+    """The counts have no noise, and the levels lie evenly about one: the best sky is none."""
+    many = [run.copy(name=f"{k}-{run.name}") for k in range(8) for run in runs]
+    for run, level in zip(many, np.repeat(np.linspace(0.8, 1.2, 8), 4), strict=True):
+        run.counts = run.background * level
+    monkeypatch.setattr("gammapy_nn.datasets.pointings.IRREGULAR", -1)
+    value, error = parabola(NNBackgroundMaker().make_dataset(many), blob(sigma=1.5), 0, 1e-12)
+    assert abs(value) < 0.1 * error
+
+
+def test_a_negative_sky_meets_no_wall(dataset):
+    model = blob(index=1.5, sigma=0.5, east=1.0)
+    errors = [parabola(dataset, model, a, 1e-14)[1] for a in np.linspace(0, -1e-11, 30)]
+    assert np.abs(np.diff(np.log(errors))).max() < np.log(2)
+
+
 def test_flux_points_with_limits(dataset):
     fitted(dataset)
     points = FluxPointsEstimator(AXIS.edges[::3], selection_optional="all").run([dataset])

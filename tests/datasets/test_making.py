@@ -63,8 +63,15 @@ def test_summing_the_runs_of_a_pointing_changes_little(monkeypatch):
     summed = NNBackgroundMaker().make_dataset(runs)
     monkeypatch.setattr("gammapy_nn.datasets.pointings.IRREGULAR", -1)
     apart = NNBackgroundMaker().make_dataset(runs)
-    assert "pointings        : 3" in str(summed) and "pointings        : 6" in str(apart)
+    assert "sums of runs     : 3" in str(summed) and "sums of runs     : 6" in str(apart)
     assert gain(summed) == pytest.approx(gain(apart), rel=0.02)
+
+
+def test_runs_with_another_ratio_of_signal_to_background_are_not_summed(runs):
+    others = [run.copy(name=f"poor {run.name}") for run in wobble_runs().sample(seed(1))]
+    for run in others:
+        run.exposure = run.exposure * 0.4
+    assert "sums of runs     : 8" in str(NNBackgroundMaker().make_dataset(runs + others))
 
 
 def test_a_fitted_maker_and_its_datasets_give_the_same_likelihood():
