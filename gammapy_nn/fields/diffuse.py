@@ -28,7 +28,7 @@ from .source import Source
 Shapes = dict[int, list[Parameters]]
 
 WIDE, FAINT = 0.12, 20.0
-"""Components are drawn above this size in field radii, and below this significance together."""
+"""Components are drawn above this size in camera radii, and below this significance together."""
 WIDE_IF_MARGINAL = 0.06
 """The least size where the detection is marginal: a bump may then be the top of anything wider."""
 
@@ -79,10 +79,11 @@ def draw_shapes(
 
     They are spread evenly over the source's counts. ``largest`` is as in `priors.LARGEST`.
     """
-    cubes, drawn = [run.cube for run in fit.model.runs], {}
+    runs, drawn = fit.model.runs, {}
+    radius = min(field_radius([run.cube for run in runs]), max(run.camera for run in runs))
+    least = (WIDE_IF_MARGINAL if marginal else WIDE) * radius
     for i, source in enumerate([] if fit.model.off_fraction else fit.model.sources):
         sizes = component_sizes(source.components)
-        least = (WIDE_IF_MARGINAL if marginal else WIDE) * field_radius(cubes)
         is_wide = ((sizes > least) & (sizes < 2 * largest)).tolist()
         wide, compact = ([k for k, w in enumerate(is_wide) if w == side] for side in (True, False))
         if not 0 < len(wide) <= MAX_DRAWN:

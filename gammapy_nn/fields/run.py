@@ -124,7 +124,8 @@ class Run:
 
     The parameters of ``own`` blocks belong to this run; those of ``shared`` blocks to all runs.
     ``ceiling`` limits the background of a pixel, summed over energy. ``free_shape`` says that
-    nothing but the run's own counts tells the background's shape.
+    nothing but the run's own counts tells the background's shape. A sum of runs has the
+    `field_radius` of one of them as its ``camera``.
     """
 
     cube: Cube
@@ -134,6 +135,7 @@ class Run:
     ceiling: float | None = None
     constraint: Constraint | None = None
     free_shape: bool = False
+    camera: float = math.inf
 
     def background(self) -> Prediction:
         """Expected background in every bin, fitted or not."""

@@ -56,6 +56,7 @@ class Stack:
 
     def __init__(self, runs: list[PointedRun], xy: Tensor, log_energy: Tensor) -> None:
         self.runs, self.shape = runs, (len(log_energy), len(xy))
+        self.camera = field_radius([runs[0].cube])
 
         def total(name: str) -> Tensor | None:
             cubes = [getattr(run.cube, name) for run in runs]
@@ -86,9 +87,8 @@ class Stack:
         modes = self._modes()
         if self.cube.response is None:
             self.cube.response = self.response()
-        return Run(
-            self.cube, self.background(), modes, constraint=self.constraint(joint, numbers, modes)
-        )
+        constraint = self.constraint(joint, numbers, modes)
+        return Run(self.cube, self.background(), modes, constraint=constraint, camera=self.camera)
 
     def background(self) -> Tensor:
         """The sum of the runs' present backgrounds."""
@@ -172,8 +172,7 @@ class Stack:
         xy, counts = self.cube.xy, self.cube.counts.sum(1)
         low, high = xy[self.cube.mask.any(0)].aminmax(dim=0)
         half = MARGIN * (high - low + 1) / 2
-        camera = field_radius([self.runs[0].cube])
-        scale = min(max(float(half.prod().sqrt()) / (1.5 * camera), 0.5), MAX_MODE_SCALE)
+        scale = min(max(float(half.prod().sqrt()) / (1.5 * self.camera), 0.5), MAX_MODE_SCALE)
         edges = tuple(round(scale * OCTAVES[i], 1) for i in (0, 1, -1))
         numbers = wave_numbers(edges, round(float(half[0] / half[1]), 1) or 0.05)
         spatial = waves((xy - (low + high) / 2) / half, numbers)
