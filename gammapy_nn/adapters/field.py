@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.maps import Geom, Map, MapAxis
-from gammapy.modeling.models import FoVBackgroundModel
 
 from ..fields.checks import screened
 from ..fields.run import Cube
+from .models import sky_of
 from .sky import pixel_directions, pixel_size, plane_coordinates, solid_angles
 from .template import repair_template, unobserved
 
@@ -115,12 +115,8 @@ class Field:
 
     def known_signal(self) -> np.ndarray | None:
         """Expected counts of the dataset's models that have no free parameter."""
-        names = [
-            model.name
-            for model in self.dataset.models or []
-            if not isinstance(model, FoVBackgroundModel)
-            and not len(model.parameters.free_parameters)
-        ]
+        sky = sky_of(self.dataset.models)
+        names = [model.name for model in sky if not len(model.parameters.free_parameters)]
         if not names:
             return None
         signal = self.flat(self.dataset.npred_signal(model_names=names))

@@ -13,6 +13,7 @@ from gammapy.estimators import ExcessMapEstimator, FluxMaps, FluxPoints
 from gammapy.maps import Map
 from gammapy.modeling.models import FoVBackgroundModel, Models
 
+from ..adapters.models import sky_of
 from ..adapters.stacking import Stack
 from ..utils.offline import offline
 from . import from_config
@@ -29,7 +30,6 @@ from .profiled import (
     fingerprint,
     profile_stack,
     profiles_background,
-    sky_of,
     unmodelled,
     why_unfit,
 )

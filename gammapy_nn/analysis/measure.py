@@ -21,6 +21,7 @@ from regions import SkyRegion
 from scipy.ndimage import distance_transform_edt
 
 from ..adapters.exclusion import Exclusion, exclusion_parts
+from ..adapters.models import sky_of
 from ..adapters.sky import pixel_size
 from ..utils.config import suggest
 from .masks import mask_on
@@ -49,7 +50,7 @@ def power_law(axis: MapAxis) -> SkyModel:
 
 def sky_models(models: DatasetModels | None) -> Models:
     """Copies of ``models`` without the background norms, to set on datasets of any name."""
-    sky = Models([m for m in Models(models).copy() if not isinstance(m, FoVBackgroundModel)])
+    sky = Models(sky_of(Models(models).copy()))
     for model in sky:
         model.datasets_names = None
     return sky

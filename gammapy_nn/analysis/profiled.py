@@ -8,8 +8,6 @@ from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
 from gammapy.estimators import ExcessMapEstimator, FluxMaps
 from gammapy.maps import Geom, Map, MapAxis
 from gammapy.modeling.models import (
-    DatasetModels,
-    FoVBackgroundModel,
     SkyModel,
     TemplateSpatialModel,
 )
@@ -73,11 +71,6 @@ def common_mask(datasets: Datasets, geom: Geom) -> Map | None:
     if not (masks := [d.mask_fit for d in datasets if d.mask_fit is not None]):
         return None
     return mask_on(masks, geom, by_energy=True)
-
-
-def sky_of(models: DatasetModels) -> list:
-    """The ``models`` other than background norms."""
-    return [model for model in models if not isinstance(model, FoVBackgroundModel)]
 
 
 def why_unfit(sky: list, name: str) -> str | None:

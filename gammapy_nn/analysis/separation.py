@@ -9,9 +9,9 @@ from astropy import units as u
 from gammapy.data import GTI, Observation
 from gammapy.datasets import Datasets, MapDataset, MapDatasetOnOff
 from gammapy.maps import Map
-from gammapy.modeling.models import FoVBackgroundModel
 
 from ..adapters.field import MAX_BINS
+from ..adapters.models import sky_of
 from ..adapters.region_files import read_regions
 from ..adapters.region_shapes import sectors
 from ..adapters.time_bins import time_edges
@@ -114,7 +114,7 @@ def _slices(run: MapDataset, observation: Observation, width: u.Quantity) -> Ite
     seconds = time_edges(0, (gti.time_stop.max() - start).sec, width.to_value("s"))
     edges = start + seconds * u.s
     index = np.searchsorted(seconds[1:-1], (events.time - start).sec, side="right")
-    sky = [model for model in run.models or [] if not isinstance(model, FoVBackgroundModel)]
+    sky = sky_of(run.models)
     for i in range(len(edges) - 1):
         good: GTI = gti.select_time(edges[i : i + 2])
         if not len(good.table):

@@ -107,8 +107,10 @@ class _Cutout:
         self.columns, self.counts = np.zeros(0, int), np.zeros((len(part.data.counts), 0))
         if (response := response_to(model, part.response, name)) is None:
             return
-        geom = response.npred_signal().geom.to_image()
         self.evaluator = evaluator = response.evaluators[model.name]
+        geom = response.mask_safe.geom
+        evaluator.update(response.exposure, None, response.edisp, geom, response.mask_image)
+        geom = geom.to_image()
         if not evaluator.contributes:
             return
         slices, place = evaluator.geom.cutout_slices(geom), np.full(geom.data_shape, -1)

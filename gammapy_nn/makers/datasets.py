@@ -8,6 +8,7 @@ from gammapy.datasets import MapDataset
 from gammapy.maps import Map
 from gammapy.modeling.models import FoVBackgroundModel
 
+from ..adapters.models import sky_of
 from ..adapters.pointing import run_column
 from ..fields.checks import status
 from .adapt import Adapted
@@ -66,8 +67,10 @@ def set_background(dataset: MapDataset, background: Map, template: Map | None, k
         _templates[id(background)] = template, background.data.sum()
         weakref.finalize(background, _templates.pop, id(background))
     had_model, dataset.background = dataset.background_model is not None, background
-    others = [m for m in dataset.models or [] if not isinstance(m, FoVBackgroundModel)]
-    dataset.models = [*others, model := FoVBackgroundModel(dataset_name=dataset.name)]
+    dataset.models = [
+        *sky_of(dataset.models),
+        model := FoVBackgroundModel(dataset_name=dataset.name),
+    ]
     if had_model:  # gammapy recomputes the background only when the model's parameters change
         model.spectral_model.norm.value = 0.5
         dataset.npred_background()

@@ -8,12 +8,12 @@ from astropy import units as u
 from gammapy.data import Observation
 from gammapy.datasets import MapDataset, SpectrumDatasetOnOff
 from gammapy.maps import Map, RegionGeom
-from gammapy.modeling.models import FoVBackgroundModel
 from regions import CircleSkyRegion, PointSkyRegion
 
 from ..adapters.energy_bins import log_edges
 from ..adapters.exclusion import inside
 from ..adapters.field import Field
+from ..adapters.models import sky_of
 from ..adapters.sky import direction, plane_coordinates, sky_coord, tangent_axes
 from .adapt import Adapted
 from .field_of_view import Events
@@ -145,5 +145,5 @@ def as_on_off(dataset: MapDataset, counts: np.ndarray, alpha: np.ndarray) -> Spe
         name=dataset.name,
     )
     if dataset.background_model is not None:
-        on_off.models = [m for m in dataset.models if not isinstance(m, FoVBackgroundModel)]
+        on_off.models = sky_of(dataset.models)
     return on_off
