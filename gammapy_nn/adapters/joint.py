@@ -130,4 +130,5 @@ def _acceptance(stack: Stack, kind: str) -> Acceptance:
         max(run.view.radius(run.cube) for run in stack.runs),
         kind != "template",
         min(stack.shape[0] + 1, MAX_NODES),
+        safe=True,
     )

@@ -68,9 +68,18 @@ class Acceptance:
 
     @classmethod
     def start(
-        cls, cubes: list[Cube], conditions: Tensor, radius: float, is_rate: bool, n_nodes: int
+        cls,
+        cubes: list[Cube],
+        conditions: Tensor,
+        radius: float,
+        is_rate: bool,
+        n_nodes: int,
+        safe: bool = False,
     ) -> "Acceptance":
-        """For ``cubes`` that were taken under these ``conditions``, with their mean spectrum."""
+        """For ``cubes`` that were taken under these ``conditions``, with their mean spectrum.
+
+        ``safe`` says that they hold only the events that an analysis uses.
+        """
         mean = conditions.nanmean(0).nan_to_num(0.0)
         away = (conditions - mean).nan_to_num(0.0)
         ridge = torch.diag(mean.new_tensor(priors.THRESHOLD_SLOPE_TRUST) ** 2)
@@ -83,7 +92,7 @@ class Acceptance:
         n_bands = max(visible_bands(float(counts.sum()), priors.FINE_PLAUSIBLE["template"]), 1)
         nodes = energy_nodes(energies, counts, n_nodes)
         n_fine = wave_numbers(OCTAVES[:n_bands]).shape[1]
-        new = cls.blank(radius, nodes, torch.stack(rows), is_rate, n_fine)
+        new = cls.blank(radius, nodes, torch.stack(rows), is_rate, n_fine, safe)
         # A linear fit to the logarithms, with 0.3 added to empty bins and 10% between runs.
         pairs = zip(cubes, conditions, strict=True)
         basis = torch.cat([new._spectral_basis(cube.log_energy, own) for cube, own in pairs])
@@ -95,7 +104,13 @@ class Acceptance:
 
     @classmethod
     def blank(
-        cls, radius: float, nodes: Tensor, conditions: Tensor, is_rate: bool, n_fine: int
+        cls,
+        radius: float,
+        nodes: Tensor,
+        conditions: Tensor,
+        is_rate: bool,
+        n_fine: int,
+        safe: bool = False,
     ) -> "Acceptance":
         """With all coefficients at zero, and ``n_fine`` waves of fine structure."""
 
@@ -104,7 +119,7 @@ class Acceptance:
             return torch.tensor([0, 1, *(2 + (centres < -0.05)).tolist()])
 
         def prior(table: dict[str, tuple[float, float, float, float]]) -> Prior:
-            rings = 0.5 if is_rate else priors.TEMPLATE_RINGS
+            rings = priors.SAFE_RINGS if safe and not is_rate else 0.5
             widths = [
                 Width(row[k], row[k] * (rings if "rings" in name and k < 3 else 0.5))
                 for k in range(4)

@@ -86,8 +86,9 @@ SHARED_CORRECTION = {
     "asymmetry": (0.02, 0.01, 0.012, 0.02),
 }
 """Of a correction to the templates."""
-TEMPLATE_RINGS = 0.15
-"""Share that is typical of its rings, except below the median: there the trigger makes them."""
+SAFE_RINGS = 0.15
+"""The share that is typical of its rings from the peak of safe counts upwards. The trigger makes
+them, and a safe mask leaves most of that out."""
 SHARED_RATE = SHARED_CORRECTION | {
     "curvature": (1.5, 1.5, 0.05, 0.2),
     "edge": (0.3, 0.15, 0.05, 0.1),
