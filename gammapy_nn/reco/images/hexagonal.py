@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .batch_threads import is_compiled
-from .hex_convolution import Strip, convolve
+from .hex_convolution import convolve_windows
 from .hex_pooling import largest
+from .hex_strips import Strip, convolve_strips
 from .pixels import fit_lattice, pixel_centres
 
 SIXTH = np.exp(1j * np.pi / 3)
 MAX_RADIUS = 32
+#: From so many channels on, a pixel fills a vector of the processor, and windows beat strips.
+_MANY_CHANNELS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +186,9 @@ class HexConv(_HexWindow):
         """Convolve a batch of maps."""
         maps, weight = self.pixels_first(maps, self.weight.shape[1]), self.weight
         if self.stride == 1 and is_compiled(maps) and is_compiled(weight):
-            return convolve(maps, weight, self.bias, self._strip).transpose(1, 2)
+            if min(weight.shape[:2]) >= _MANY_CHANNELS:
+                return convolve_windows(maps, weight, self.bias, self.table).transpose(1, 2)
+            return convolve_strips(maps, weight, self.bias, self._strip).transpose(1, 2)
         windows, kernel = self.windows(maps).flatten(2), weight.transpose(1, 2).flatten(1)
         return functional.linear(windows, kernel, self.bias).transpose(1, 2)
 

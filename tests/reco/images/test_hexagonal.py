@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from ctapipe.instrument import CameraGeometry
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gammapy_nn.reco.images import HexConv, HexGrid, HexPool
@@ -39,6 +39,9 @@ def test_grid_of_real_cameras(real_camera):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@example(radius=2, stride=1, angle=19, channels=(3, 17), n_pixels=80, threads=1)  # in strips
+@example(radius=1, stride=1, angle=19, channels=(16, 19), n_pixels=80, threads=2)  # in windows
+@example(radius=3, stride=1, angle=19, channels=(80, 90), n_pixels=91, threads=1)  # in two passes
 @given(
     radius=st.integers(0, 3),
     stride=st.integers(1, 4),
