@@ -46,11 +46,18 @@ def recognise(h5: h5py.File) -> tuple[Layout, str] | None:
 class ChainSource:
     """A row for each event, with our columns. Those of the file stay, as plain numbers.
 
-    The columns ``given`` need no source in the file: the user names one.
+    The columns ``given`` need no source in the file: the user names one. With ``in_memory``, the
+    rows are kept from the search for the runs until the first `read`.
     """
 
     def __init__(
-        self, path: Path, layout: Layout, key: str, given: Collection[str], stack: ExitStack
+        self,
+        path: Path,
+        layout: Layout,
+        key: str,
+        given: Collection[str],
+        in_memory: bool,
+        stack: ExitStack,
     ) -> None:
         self._path, self._layout, self._table = path, layout, Hdf5Source(path, key, stack)
         names = self._table.read(0, 0).colnames
@@ -62,7 +69,7 @@ class ChainSource:
             self._image_sources = {}  # results alone
         self._run_number: int | None = None
         self._check_columns(given)
-        self._survey(given)
+        self._survey(given, in_memory, "tel_id" in names)
         self._telescopes = telescope_table(path, layout, self._tel_ids)
         self.row_bytes = (self._table.row_bytes + 400) * len(self._tel_ids)
         for source in self._sources.values():
@@ -88,28 +95,32 @@ class ChainSource:
             known = {**layout.simulated, **self._columns, **layout.images}
             raise lacking(layout.name, known, missing)
 
-    def _survey(self, given: Collection[str]) -> None:
+    def _survey(self, given: Collection[str], in_memory: bool, has_tel_ids: bool) -> None:
         """Find the runs and the telescopes and, for several telescopes, the event of each row."""
-        sources = {name: self._sources[name] for name in _EVENT_KEYS if name in self._sources}
-        step = max(1, _SURVEY_BYTES // max(self._table.row_bytes, 1))
+        names = _EVENT_KEYS if has_tel_ids else ["obs_id"]
+        sources = {name: self._sources[name] for name in names if name in self._sources}
+        n_rows = len(self._table)
+        step = max(1, n_rows if in_memory else _SURVEY_BYTES // max(self._table.row_bytes, 1))
         keys, tel_ids, first_events, runs = [], [], [], []
-        for start in range(0, max(len(self._table), 1), step):
+        for start in range(0, max(n_rows, 1), step):
             rows = self._table.read(start, start + step)
             ids = translated(rows, sources)
-            tel_ids.append(np.array(rows.columns.get("tel_id", np.ones(len(rows))), np.int16))
-            keys.append(hash_columns(np.zeros(len(rows), int), *ids.values()))
+            if has_tel_ids:
+                tel_ids.append(np.array(rows["tel_id"], np.int16))
+                keys.append(hash_columns(np.zeros(len(rows), int), *ids.values()))
             own, first = np.unique(ids.get("obs_id", np.zeros(0, int)), return_index=True)
             runs.append(np.asarray(own))
             first_events.append(rows[first])
+        self._kept = rows if in_memory else None
         obs_ids, first = np.unique(np.concatenate(runs), return_index=True)
-        self._tel_ids, self._slot = np.unique(np.concatenate(tel_ids), return_inverse=True)
-        self._event, self._length = None, len(self._table)
+        self._tel_ids, self._slot = np.ones(1, np.int16), np.zeros(n_rows, int)
+        if has_tel_ids and n_rows:
+            self._tel_ids, self._slot = np.unique(np.concatenate(tel_ids), return_inverse=True)
+        self._event, self._length = None, n_rows
         if len(self._tel_ids) > 1:
             self._event, distinct = pd.factorize(np.concatenate(keys))
             self._length = len(distinct)
             event_index(hash_columns(self._event, self._slot), "The table of one telescope")
-        elif len(self._tel_ids) == 0:
-            self._tel_ids = np.ones(1, np.int16)
         if self._simulated:
             self.info = simulated_runs(
                 self._path, self._layout, vstack(first_events)[first], obs_ids
@@ -119,15 +130,21 @@ class ChainSource:
             if obs_ids.tolist() == [-1] and "obs_id" not in given:
                 self._run_number = _run_number(self._path)
 
+    def _rows(self, start: int, stop: int) -> Table:
+        if self._kept is None or stop - start < len(self._kept):
+            return self._table.read(start, stop)
+        rows, self._kept = self._kept, None  # the caller may change them
+        return rows
+
     def read(self, start: int, stop: int) -> Table:
         """The events ``start`` to ``stop``."""
         if self._event is None:
-            rows = self._table.read(start, stop)
+            rows = self._rows(start, stop)
             event, slot = np.arange(len(rows)), self._slot[start:stop]
         else:
             at = np.flatnonzero((self._event >= start) & (self._event < stop))
             first, last = (at[0], at[-1] + 1) if len(at) else (0, 0)
-            rows = self._table.read(first, last)[at - first]
+            rows = self._rows(first, last)[at - first]
             event, slot = self._event[at] - start, self._slot[at]
         ours = Table(translated(rows, self._sources), copy=False)
         if self._run_number is not None:
@@ -149,15 +166,20 @@ class ChainSource:
         shape = (stop - start, len(self._tel_ids))
         columns["multiplicity"] = np.bincount(event, minlength=shape[0])
         for name, column in images.items():
-            wide = np.full(shape, np.nan, np.result_type(column.dtype, "f4"))
-            wide[event, slot] = column.value
+            dtype = np.result_type(column.dtype, "f4")
+            if self._event is None:
+                wide = column.value.astype(dtype, copy=False)[:, None]
+            else:
+                wide = np.full(shape, np.nan, dtype)
+                wide[event, slot] = column.value
             columns[f"tel_{name}"] = Column(wide, unit=column.unit, copy=False)
         if self._image_sources:
             columns["multiplicity"] = np.sum(columns["tel_hillas_intensity"].value > 0, axis=1)
             fixed = dict(self._telescopes.columns, id=Column(self._tel_ids))
             del fixed["focal_length"]
             for name, row in fixed.items():
-                columns[f"tel_{name}"] = Column(np.tile(row.value, (shape[0], 1)), unit=row.unit)
+                wide = np.full(shape, row.value)
+                columns[f"tel_{name}"] = Column(wide, unit=row.unit, copy=False)
         models = {kind.keyword: self._layout.name for kind in kinds_in(ours.colnames)}
         return Table(columns, meta=models, copy=False)
 
@@ -166,8 +188,8 @@ class ChainSource:
         if not self._image_sources:
             return {}
         images = Table(translated(rows, self._image_sources), copy=False)
-        layout = self._layout
-        camera_to_sky(images, self._telescopes["focal_length"][slot], layout.turn, layout.mirrored)
+        layout, own = self._layout, 0 if self._event is None else slot
+        camera_to_sky(images, self._telescopes["focal_length"][own], layout.turn, layout.mirrored)
         return dict(images.columns)
 
     def _add_horizon_angles(self, ours: Table, slot: np.ndarray) -> None:

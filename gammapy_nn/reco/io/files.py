@@ -59,7 +59,9 @@ def _check_split_by_telescope(h5: h5py.File) -> None:
                 )
 
 
-def _open_source(path: Path, key: str | None, given: Collection[str], stack: ExitStack) -> _Source:
+def _open_source(
+    path: Path, key: str | None, given: Collection[str], in_memory: bool, stack: ExitStack
+) -> _Source:
     """The reader for the file's content, whatever its name. The user maps the columns ``given``."""
     stream: io.BufferedIOBase = stack.enter_context(path.open("rb"))
     if stream.read(2) == _GZIP:
@@ -76,7 +78,7 @@ def _open_source(path: Path, key: str | None, given: Collection[str], stack: Exi
             by_ctapipe = "dl1/event/subarray/trigger" in h5
             check_version(h5["gammapy_nn"].attrs["version"] if "gammapy_nn" in h5 else 0)
             if key is None and (chain := recognise(h5)):
-                return ChainSource(path, *chain, given, stack)
+                return ChainSource(path, *chain, given, in_memory, stack)
             if by_ctapipe and key is None:
                 _check_split_by_telescope(h5)
         if key is not None or not by_ctapipe:
@@ -113,6 +115,9 @@ class EventFile:
     key : str, optional
         The table to read, if a FITS or HDF5 file holds several. It is read as it stands, even in
         the file of a chain that is known.
+    in_memory : bool, optional
+        Whether all events may be held in memory. Another chain's file is then read once, and not
+        once for its runs and again for its events. Default is False.
 
     Attributes
     ----------
@@ -142,12 +147,13 @@ class EventFile:
         columns: Mapping[str, str] | None = None,
         units: Mapping[str, str | u.UnitBase] | None = None,
         key: str | None = None,
+        in_memory: bool = False,
     ) -> None:
         self.path = existing_file(path)
         self._names = dict(columns or {})
         self._units = {name: u.Unit(unit) for name, unit in (units or {}).items()}
         with ExitStack() as stack, self._naming_errors():
-            self._source = _open_source(self.path, key, self._names, stack)
+            self._source = _open_source(self.path, key, self._names, in_memory, stack)
             self._stack = stack.pop_all()
         self.info, self.row_bytes = self._source.info, self._source.row_bytes
         self.loader: Any = getattr(self._source, "loader", None)
@@ -313,7 +319,7 @@ def read_events(
     """
     parts = {}
     for path in unique_files(paths):
-        with EventFile(path, columns, units, key) as file:
+        with EventFile(path, columns, units, key, in_memory=True) as file:
             parts[path] = file.read()
     return stack_files(parts)
 
