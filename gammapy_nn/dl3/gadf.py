@@ -30,6 +30,7 @@ _COLUMNS = {
     "GAMMANESS": ("f4", None),
     "MULTIP": ("i2", None),
 }
+_BLOCK = 8192  # rows that stay in the processor's cache while all their columns are filled
 
 
 @dataclass
@@ -46,8 +47,9 @@ class GadfRun:
         # Rows that are in FITS byte order already are written without another copy.
         dtype = [(name, f">{_COLUMNS[name][0]}") for name in self.columns]
         rows = np.empty(len(self.columns["TIME"]), dtype)
-        for name, data in self.columns.items():
-            rows[name] = data
+        for start in range(0, len(rows), _BLOCK):
+            for name, data in self.columns.items():
+                rows[name][start : start + _BLOCK] = data[start : start + _BLOCK]
         hdu = fits.BinTableHDU(rows.view(fits.FITS_rec))
         for column in hdu.columns:
             column.unit = _COLUMNS[column.name][1]

@@ -59,7 +59,8 @@ def without_placeholders(seconds: np.ndarray) -> np.ndarray:
     """The times of one run, with NaN for those of a clock that was stuck or not set."""
     known = seconds[np.isfinite(seconds)]
     waits = np.diff(known)
-    if len(waits) == 0 or 0 < waits.min() <= waits.max() < _STRAY_SECONDS:
+    in_order = len(waits) == 0 or 0 <= waits.min() <= waits.max() < _STRAY_SECONDS
+    if in_order and not np.any(known[_STUCK:] == known[:-_STUCK]):
         return seconds
     times, counts = np.unique(known, return_counts=True)
     false = _strays(times)

@@ -91,13 +91,16 @@ def distinct_events(events: Table, seconds: np.ndarray, drift: bool) -> np.ndarr
         # The counters of water-Cherenkov arrays start again within a second.
         kept = _kept_rows(events, _first_by_id_and_time(ids, seconds, 0 if drift else _SAME_EVENT))
     timed = kept & np.isfinite(seconds)
-    ordered = seconds[:0] if np.all(seconds[1:] > seconds[:-1]) else np.sort(seconds[timed])
-    if len(ties := ordered[1:][np.diff(ordered) == 0]):
-        rows = timed & _has_energy(events)
-        tied = rows & pd.Index(seconds).isin(ties)
+    order = np.flatnonzero(timed)
+    if not np.all(seconds[1:] >= seconds[:-1]):
+        order = order[np.argsort(seconds[order])]
+    waits = np.diff(seconds[order])
+    if len(ties := np.flatnonzero(waits == 0)):
+        rows, tied = timed & _has_energy(events), order[np.union1d(ties, ties + 1)]
+        tied = tied[rows[tied]]
         alike = _repeated(hash_columns(seconds[tied], _marks(events[tied], _RESULTS))).any()
         copies = alike and len(np.unique(_marks(events, _RESULTS)[rows])) > 1
-        if copies or _too_many_ties(seconds[timed]):
+        if copies or _too_many_ties(waits):
             raise ValueError(
                 "the table repeats events: several rows have the same time. Give one row for each "
                 "event, or a column 'event_id' that tells which rows are one event"
@@ -119,15 +122,14 @@ def _first_by_id_and_time(ids: np.ndarray, seconds: np.ndarray, tolerance: float
     return _first_rows(event)
 
 
-def _too_many_ties(seconds: np.ndarray) -> bool:
-    """Whether more events share their time than the ticks of the clock explain."""
-    waits = np.diff(np.sort(seconds))
-    if not waits.any():
+def _too_many_ties(waits: np.ndarray) -> bool:
+    """Whether more of the ``waits`` between events are zero than the ticks of the clock explain."""
+    n_ties, harmless = np.sum(waits == 0), _CHANCE_ROWS + _CHANCE_SHARE * len(waits)
+    if n_ties <= harmless or n_ties == len(waits):
         return False
     tick, typical = np.quantile(waits[waits > 0], [0.01, 0.5])
     # For random arrivals, the share of ties is below tick / typical.
-    by_chance = _CHANCE_ROWS + len(waits) * (_CHANCE_SHARE + 2 * tick / typical)
-    return bool(np.sum(waits == 0) > by_chance)
+    return bool(n_ties > harmless + len(waits) * 2 * tick / typical)
 
 
 class Recorded(NamedTuple):
@@ -174,7 +176,7 @@ def _share_events(one: Recorded, other: Recorded, by_id: bool) -> bool:
     # A copy may have rounded times, or the results of other models.
     n_alike = len(np.intersect1d(*marks))
     return n_alike > _CHANCE_ROWS + min(map(len, marks)) / 2 or _too_many_ties(
-        np.r_[np.unique(one.seconds), np.unique(other.seconds)]
+        np.diff(np.sort(np.r_[np.unique(one.seconds), np.unique(other.seconds)]))
     )
 
 

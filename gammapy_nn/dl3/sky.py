@@ -33,7 +33,7 @@ _SPAN = 1200.0
 #: Three perpendicular directions at the declination 35 deg. The Sun, which bends light, never
 #: comes near them or their opposites.
 _PROBES = np.array([[2, 0, 1], [-1, 1, 1], [-1, -1, 1]]) / np.sqrt([6, 2, 3])
-_BLOCK = 32_768  # events whose vectors fit the processor's cache
+_BLOCK = 8192  # events whose vectors fit the processor's cache
 #: Times outside these years are placeholders, or in another format than was given.
 _YEARS = Time(["1970-01-01", "2100-01-01"], scale="tai")
 #: The same span as Julian dates, wider by a day for the differences between time scales.
@@ -180,7 +180,8 @@ def to_icrs(
             x, y, z = equatorial @ [flat * north, -flat * east, up]
             # Where the same point of the sky stood at the node's time.
             angle = (node - seconds[rows]) * (2 * np.pi / SIDEREAL_DAY)
-            sin, cos = angle - angle**3 / 6, 1 - angle**2 / 2 + angle**4 / 24
+            square = angle * angle  # higher powers take NumPy longer than all the rest
+            sin, cos = angle * (1 - square / 6), 1 - square * (1 / 2 - square / 24)
             x, y, z = (
                 rotations[k].T @ [x * cos - y * sin, x * sin + y * cos, z] + shifts[k, :, None]
             )

@@ -107,15 +107,22 @@ class FitsSource:
         if header["PCOUNT"]:
             self._stream.seek(origin + heap)
             self._stream.readinto(data[n_bytes:])
-        has_times = any(str(name).startswith("TCTYP") for name in header)
+        hdu = type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True)
+        times = [hdu.data[column.name] for column in hdu.columns if column.coord_type]
+        if header.get("JDREF") == 0 and "MJDREF" not in header:
+            for column in hdu.columns:
+                if column.coord_type and column.unit == "d":
+                    column.unit = None  # Julian dates: astropy is slow to turn days into days
+        # astropy makes no Time of a column with a plain NaN.
+        masked = any(time.dtype.kind != "f" or np.isnan(time).any() for time in times)
         table = Table.read(
-            type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True),
+            hdu,
             format="fits",
-            mask_invalid=has_times,  # astropy makes no Time of a column with a plain NaN
+            mask_invalid=masked,
             unit_parse_strict="silent",
-            astropy_native=has_times,
+            astropy_native=bool(times),
         )
-        for name, column in list(table.columns.items()) if has_times else []:
+        for name, column in list(table.columns.items()) if masked else []:
             if isinstance(column, MaskedColumn) and column.dtype.kind in "fS":
                 table[name] = column.filled(np.nan if column.dtype.kind == "f" else b"")
         return table
