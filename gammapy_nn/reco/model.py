@@ -1,6 +1,7 @@
 """What every trained model shares: its file, and the memory of the showers that trained it."""
 
 import importlib
+import sys
 from abc import ABC, abstractmethod
 from functools import cache
 from importlib.metadata import version
@@ -19,12 +20,13 @@ if TYPE_CHECKING:
 
 #: The packages of ``reco`` that hold models. Each is also a ``task`` of ``gammapy-nn train``.
 TASKS = ("energy", "stereo", "classifier", "images", "water")
-_LIBRARIES = ("numpy", "astropy", "scikit-learn", "lightgbm", "torch", "ctapipe")
+_LIBRARIES = ("numpy", "astropy", "lightgbm", "torch", "ctapipe")
 
 
 @cache
 def _library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {name: str(known or version(name)) for name, known in loaded.items()}
 
 
 class Model(ABC):

@@ -59,23 +59,22 @@ def _add_leaves(
                 out[start + row] += value[position[row]]
 
 
-@numba.njit(cache=True)
 def _level_order(left: np.ndarray, right: np.ndarray, n_leaves: np.ndarray) -> np.ndarray:
     """LightGBM's nodes level by level, as places among the splits and then the leaves of all trees.
 
     Each of its trees numbers its splits from 0, and its leaves as -1, -2 and so on.
     """
-    order = np.empty(len(left) + n_leaves.sum(), dtype=np.int64)
-    first_split, first_leaf, root = 0, len(left), 0
-    for n in n_leaves:
-        order[root], filled = first_split if n > 1 else first_leaf, root + 1
-        for node in order[root : root + 2 * n - 1]:
-            if node < len(left):
-                for child in (left[node], right[node]):
-                    order[filled] = first_split + child if child >= 0 else first_leaf - child - 1
-                    filled += 1
-        first_split, first_leaf, root = first_split + n - 1, first_leaf + n, filled
-    return order
+    trees = np.arange(len(n_leaves))
+    first_leaf = len(left) + np.cumsum(n_leaves) - n_leaves
+    first_split = first_leaf - len(left) - trees
+    tree = np.repeat(trees, n_leaves - 1)  # of each split
+    own = np.stack([left, right])
+    children = np.where(own >= 0, first_split[tree] + own, first_leaf[tree] - own - 1).T
+    levels = [np.where(n_leaves > 1, first_split, first_leaf)]
+    while len(splits := levels[-1][levels[-1] < len(left)]):
+        levels.append(children[splits].ravel())
+    order = np.concatenate(levels)
+    return order[np.argsort(np.append(tree, np.repeat(trees, n_leaves))[order], kind="stable")]
 
 
 class Trees:
