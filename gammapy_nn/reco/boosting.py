@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from .splits import out_of_fold
 from .statistics import ONE_SIGMA, weighted_quantile
 from .trees import Trees, thread_count
 
-_MAX_ROUNDS = 600
+_MAX_ROUNDS, _LEARNING_RATE = 600, 0.1
+_PATIENCE = 2.0  # trees without a gain, times their learning rate
 _SCALE_ROWS = 3000  # residuals that fix a coverage to about a per cent
 
 
@@ -77,7 +79,7 @@ class Booster:
         checks = []
         if held is not None:
             checks = [data.create_valid(held.x, held.y, weight=held.weight / held.weight.mean())]
-            settings["early_stopping_round"] = 20
+            settings["early_stopping_round"] = round(_PATIENCE / settings["learning_rate"])
         return lightgbm.train(settings, data, rounds, valid_sets=checks)
 
     def best_rounds(
@@ -109,7 +111,7 @@ class Booster:
 
         settings = {
             "objective": self.objective,
-            "learning_rate": 0.1,
+            "learning_rate": _LEARNING_RATE,
             "num_leaves": int(np.clip(np.sqrt(len(rows)) / 5, 6, 63)),
             "min_data_in_leaf": int(np.clip(len(rows) / 100, 3, 20)),
             "min_sum_hessian_in_leaf": 1e-6,
@@ -127,9 +129,15 @@ class Booster:
         return settings, lightgbm.Dataset(rows.x, rows.y, weight=weight, params=settings)
 
     def cross_fit(self, rows: Rows) -> tuple[np.ndarray, Trees]:
-        """Predictions out of fold for every row, and trees of the same size grown on all rows."""
-        predicted, members = fit_folds(self.fit, rows, self.n_jobs)
-        return predicted, self.fit(rows, rounds=max(len(member) for member in members))
+        """Predictions out of fold for every row, and trees grown on all rows.
+
+        The trees of the folds are not kept, so they learn at twice the rate. At the usual rate,
+        early stopping would leave about three times as many.
+        """
+        fit = partial(self.fit, max_bin=int(np.clip(len(rows) / 200, 63, 255)))
+        hasty = partial(fit, rounds=_MAX_ROUNDS // 2, learning_rate=2 * _LEARNING_RATE)
+        predicted, members = fit_folds(hasty, rows, self.n_jobs)
+        return predicted, fit(rows, rounds=min(3 * max(map(len, members)), _MAX_ROUNDS))
 
 
 def fit_error(rows: Rows, seed: int, n_jobs: int | None, calibrated: bool = False) -> Trees:
