@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
 
 from ...utils.device import resolve_device
 from ...utils.model_file import Arrays
@@ -71,9 +72,10 @@ class NetworkEnsemble:
         )
 
         def row_losses(network: nn.Module, batch: Batch) -> Tensor:
-            rows = batch["rows"].T
-            losses = loss(network(inputs[rows]), targets[rows], reduction="none")
-            return (weights[rows] * losses).mean(dim=0)
+            rows = batch["rows"].T.contiguous()
+            # An embedding is inputs[rows], in a fraction of the time.
+            losses = loss(network(embedding(rows, inputs)), targets.take(rows), reduction="none")
+            return (weights.take(rows) * losses).mean(dim=0)
 
         held = [fold == k % N_FOLDS for k in range(settings.n_members)]
         training = _side_by_side([rng.permutation(np.flatnonzero(~mask)) for mask in held])
