@@ -17,6 +17,7 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
+from astropy.time import Time
 
 from ...utils.config import suggest
 from .dl2_names import check_version
@@ -68,6 +69,20 @@ class TextSource:
         return self._table[start:stop].copy()
 
 
+def _prepare_times(rows: fits.FITS_rec, header: fits.Header) -> list[np.ndarray]:
+    """The values of the time coordinates among ``rows``.
+
+    Julian dates lose their unit, since astropy is slow to turn days into days. No FITS column may
+    outlive this call, or astropy copies its data when the rows are freed.
+    """
+    columns = [column for column in rows.columns if column.coord_type]
+    absolute = header.get("JDREF") == 0 and "MJDREF" not in header
+    for column in columns:
+        if absolute and column.unit == "d" and column.coord_type.lower() in Time.SCALES:
+            column.unit = None
+    return [rows[column.name] for column in columns]
+
+
 class FitsSource:
     """A table of a FITS file."""
 
@@ -108,11 +123,7 @@ class FitsSource:
             self._stream.seek(origin + heap)
             self._stream.readinto(data[n_bytes:])
         hdu = type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True)
-        times = [hdu.data[column.name] for column in hdu.columns if column.coord_type]
-        if header.get("JDREF") == 0 and "MJDREF" not in header:
-            for column in hdu.columns:
-                if column.coord_type and column.unit == "d":
-                    column.unit = None  # Julian dates: astropy is slow to turn days into days
+        times = _prepare_times(hdu.data, header)
         # astropy makes no Time of a column with a plain NaN.
         masked = any(time.dtype.kind != "f" or np.isnan(time).any() for time in times)
         table = Table.read(
