@@ -8,6 +8,7 @@ light, and with 15% of its pixels dead. Samples and networks are kept in FOLDER.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -44,29 +45,30 @@ def detect(folder):
         result.peek().savefig(folder / f"images_mismatch_{fault}.png")
 
 
-def predictions(model, folder, particle):
-    """For each fault that the model takes, the events that are valid under all of those."""
+def predictions(models, folder, particle):
+    """For each model and each fault that it takes, the events that are valid in all those cases."""
     tables = {}
-    for fault in FAULTS:
+    for (name, model), fault in product(models.items(), FAULTS):
         path = observed(folder, particle, fault)
         events = with_columns(read_events(path), model.predict(path))
         if events["gh_is_valid"].any():
-            tables[fault] = events[events["gh_is_valid"]]
+            tables[name, fault] = events[events["gh_is_valid"]]
     common = set.intersection(*(set(table["event_id"]) for table in tables.values()))
-    return {fault: t[np.isin(t["event_id"], list(common))] for fault, t in tables.items()}
+    return {case: t[np.isin(t["event_id"], list(common))] for case, t in tables.items()}
 
 
 def augment(folder):
     """The cut keeps 80% of the faultless gammas, as if it had been chosen on the simulation."""
-    for name in ("default", "augmented"):
-        model, cut = trained(name, folder), None
-        gammas, protons = (predictions(model, folder, particle) for particle in THROWN)
-        print(f"{name}: {len(gammas['none'])} gammas, {len(protons['none'])} protons")
+    models = {name: trained(name, folder) for name in ("default", "augmented")}
+    gammas, protons = (predictions(models, folder, particle) for particle in THROWN)
+    for name in models:
+        cut = None
+        print(f"{name}: {len(gammas[name, 'none'])} gammas, {len(protons[name, 'none'])} protons")
         for fault in FAULTS:
-            if fault not in gammas or fault not in protons:
+            if (name, fault) not in gammas or (name, fault) not in protons:
                 print(f"  {fault}: every event is invalid")
                 continue
-            pair = gammas[fault], protons[fault]
+            pair = gammas[name, fault], protons[name, fault]
             roc = ROC(*(t["gh_score"] for t in pair), None, None, *map(shower_ids, pair))
             cut = roc.at_gamma_efficiency(0.8)["cut"][0] if cut is None else cut
             (kept,) = roc.at_cuts(cut)
