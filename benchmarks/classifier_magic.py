@@ -1,6 +1,6 @@
 """The classifiers on the UCI MAGIC set (R. Bock 2004, doi:10.24432/C52C8B), beside their peers.
 
-Five folds by row number modulo 5. About five minutes of one core.
+Five folds by row number modulo 5. About two minutes of one core.
 """
 
 import numpy as np
