@@ -17,6 +17,7 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
+from astropy.time import Time
 
 from ...utils.config import suggest
 from .dl2_names import check_version
@@ -68,6 +69,20 @@ class TextSource:
         return self._table[start:stop].copy()
 
 
+def _prepare_times(rows: fits.FITS_rec, header: fits.Header) -> list[np.ndarray]:
+    """The values of the time coordinates among ``rows``.
+
+    Julian dates lose their unit, since astropy is slow to turn days into days. No FITS column may
+    outlive this call, or astropy copies its data when the rows are freed.
+    """
+    columns = [column for column in rows.columns if column.coord_type]
+    absolute = header.get("JDREF") == 0 and "MJDREF" not in header
+    for column in columns:
+        if absolute and column.unit == "d" and column.coord_type.lower() in Time.SCALES:
+            column.unit = None
+    return [rows[column.name] for column in columns]
+
+
 class FitsSource:
     """A table of a FITS file."""
 
@@ -107,15 +122,18 @@ class FitsSource:
         if header["PCOUNT"]:
             self._stream.seek(origin + heap)
             self._stream.readinto(data[n_bytes:])
-        has_times = any(str(name).startswith("TCTYP") for name in header)
+        hdu = type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True)
+        times = _prepare_times(hdu.data, header)
+        # astropy makes no Time of a column with a plain NaN.
+        masked = any(time.dtype.kind != "f" or np.isnan(time).any() for time in times)
         table = Table.read(
-            type(self._hdu).fromstring(buffer, uint=True, character_as_bytes=True),
+            hdu,
             format="fits",
-            mask_invalid=has_times,  # astropy makes no Time of a column with a plain NaN
+            mask_invalid=masked,
             unit_parse_strict="silent",
-            astropy_native=has_times,
+            astropy_native=bool(times),
         )
-        for name, column in list(table.columns.items()) if has_times else []:
+        for name, column in list(table.columns.items()) if masked else []:
             if isinstance(column, MaskedColumn) and column.dtype.kind in "fS":
                 table[name] = column.filled(np.nan if column.dtype.kind == "f" else b"")
         return table
