@@ -136,10 +136,11 @@ def fit_alone(
         total = sum((s for s, _ in signals), 0 * cube.mask if cube.known is None else cube.known)
         cells = Coarse.of(replace(run, cube=replace(cube, known=total)), SEARCH_CELLS)
         finder, found = Search.start(Model([cells.run]), max_components=MAX_COMPONENTS)
-        found = finder.settle(finder.grow(found))
-        # With no source to test, a second scan would only give a p-value.
-        model = (finder.test(found).fit if found.model.sources else found).model
-        background, *parts = model.parts(cells.run)
+        if (found := finder.grow(found)).model.sources:
+            found = finder.settle(found)
+        if found.model.sources:  # with none to test, a second scan would only give a p-value
+            found = finder.test(found).fit
+        background, *parts = found.model.parts(cells.run)
         for part in parts:
             ratio = part.on(cells.run.cube.mask) / (background.counts + TINY)
             signal = ratio[:, cells.index] * run.background().counts * cube.mask.any(0)

@@ -277,8 +277,9 @@ class LinearFit:
         for r, root in enumerate(roots[:-1]):
             for columns in root.split(n, 1):
                 yield {r: torch.nn.functional.pad(columns, (0, 0, 0, len(roots[-1])))}
+        gains = list(map(posterior.gain, range(len(posterior.factors))))
         for columns in roots[-1].split(n, 1) if len(roots[-1]) else []:
-            yield {r: torch.cat([-g @ columns, columns]) for r, g in enumerate(posterior.gains)}
+            yield {r: torch.cat([-g @ columns, columns]) for r, g in enumerate(gains)}
 
     def _changes(self, run: int, steps: Tensor) -> tuple[Tensor, Tensor]:
         """Of the background's image and of that of all counts, for each column of ``steps``."""

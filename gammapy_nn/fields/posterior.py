@@ -60,10 +60,11 @@ class Posterior:
         self.sizes = [len(matrix) for matrix in curvature.own] + [len(curvature.shared)]
         *precisions, last = (precision + 1e-13 * curvature.diagonal()).split(self.sizes)
         reduced = curvature.shared + torch.diag(last)
-        self.factors, self.gains, self.each = [], [], curvature.each
-        for factor, gain, lost in self.each(_eliminate, curvature.own, curvature.mixed, precisions):
+        self.factors, self.couplings, self.each = [], [], curvature.each
+        runs = self.each(_eliminate, curvature.own, curvature.mixed, precisions)
+        for factor, coupling, lost in runs:
             self.factors.append(factor)
-            self.gains.append(gain)
+            self.couplings.append(coupling)
             for rows, strip in lost:
                 reduced[rows, : rows.stop] -= strip
         if len(reduced) > STRIP:
@@ -77,34 +78,36 @@ class Posterior:
 
     def solve(self, vector: Tensor) -> Tensor:
         """The covariance times ``vector``, or times each of its rows."""
-        *own, shared = vector.split_with_sizes(self.sizes, -1)
-        for gain, piece in zip(self.gains, own, strict=True):
-            shared = shared - piece @ gain
-        if shared.ndim == 1:
-            shared = torch.cholesky_solve(shared[:, None], self.factor)[:, 0]
+        *own, shared = vector.reshape(-1, vector.shape[-1]).T.split_with_sizes(self.sizes)
+        own = list(map(_whitened, self.factors, own))
+        for coupling, piece in zip(self.couplings, own, strict=True):
+            shared = shared - coupling.T @ piece
+        if vector.ndim == 1:
+            shared = torch.cholesky_solve(shared, self.factor)
         else:
-            shared = shared @ self.shared_covariance
+            shared = self.shared_covariance @ shared
         pieces = [
-            torch.cholesky_solve(piece.reshape(-1, len(factor)).T, factor).T.reshape_as(piece)
-            - shared @ gain.T
-            for piece, factor, gain in zip(own, self.factors, self.gains, strict=True)
+            torch.linalg.solve_triangular(factor.T, piece - coupling @ shared, upper=True)
+            for piece, factor, coupling in zip(own, self.factors, self.couplings, strict=True)
         ]
-        return torch.cat([*pieces, shared], -1)
+        return torch.cat([*pieces, shared]).T.reshape_as(vector)
 
     def variances(self) -> Tensor:
         """Diagonal of the covariance."""
 
-        def own(factor: Tensor, gain: Tensor) -> Tensor:
-            alone = torch.cholesky_inverse(factor).diagonal()
+        def own(run: int) -> Tensor:
+            gain = self.gain(run)
+            alone = torch.cholesky_inverse(self.factors[run]).diagonal()
             return alone + (gain @ self.shared_covariance * gain).sum(1)
 
-        pieces = self.each(own, self.factors, self.gains)
+        pieces = self.each(own, range(len(self.factors)))
         return torch.cat([*pieces, self.shared_covariance.diagonal()])
 
     def covariance(self, run: int) -> Tensor:
         """Covariance of one run's own parameters and the shared ones."""
-        mixed = -self.gains[run] @ self.shared_covariance
-        own = torch.cholesky_inverse(self.factors[run]) - mixed @ self.gains[run].T
+        gain = self.gain(run)
+        mixed = -gain @ self.shared_covariance
+        own = torch.cholesky_inverse(self.factors[run]) - mixed @ gain.T
         return torch.cat(
             [torch.cat([own, mixed], 1), torch.cat([mixed.T, self.shared_covariance], 1)]
         )
@@ -119,8 +122,9 @@ class Posterior:
         change, total, shared = zero, zero, zero
         for run, jacobian in zip(runs, jacobians, strict=True):
             own, rest = jacobian.split_with_sizes([self.sizes[run], self.sizes[-1]], 1)
-            whitened = torch.linalg.solve_triangular(self.factors[run], own.T, upper=False)
-            total, shared = total + whitened.T @ whitened, shared + rest - own @ self.gains[run]
+            whitened = _whitened(self.factors[run], own.T)
+            total = total + whitened.T @ whitened
+            shared = shared + rest - whitened.T @ self.couplings[run]
             change = change + own @ steps[run] + rest @ steps[-1]
         if hold_shared:
             return change - shared @ steps[-1], total
@@ -136,18 +140,27 @@ class Posterior:
         """Log-determinant of the inverse covariance."""
         return 2 * sum(float(f.diagonal().log().sum()) for f in [*self.factors, self.factor])
 
+    def gain(self, run: int) -> Tensor:
+        """How far a run's own parameters fall as each shared one rises."""
+        return torch.linalg.solve_triangular(self.factors[run].T, self.couplings[run], upper=True)
+
 
 def _eliminate(
     own: Tensor, mixed: Tensor, precision: Tensor
 ) -> tuple[Tensor, Tensor, list[tuple[slice, Tensor]]]:
-    """A run's Cholesky factor, how its parameters follow the shared ones, and what those lose.
+    """A run's Cholesky factor, its `_whitened` coupling to the shared parameters, and their loss.
 
     The loss is symmetric. It comes as strips of rows that cover its lower triangle.
     """
     factor = _cholesky(own + torch.diag(precision))
-    gain = torch.cholesky_solve(mixed, factor) if mixed.numel() else mixed
+    coupling = _whitened(factor, mixed)
     strips = (slice(start, start + STRIP) for start in range(0, mixed.shape[1], STRIP))
-    return factor, gain, [(rows, mixed[:, rows].T @ gain[:, : rows.stop]) for rows in strips]
+    lost = [(rows, coupling[:, rows].T @ coupling[:, : rows.stop]) for rows in strips]
+    return factor, coupling, lost
+
+
+def _whitened(factor: Tensor, columns: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor, columns, upper=False)
 
 
 def _cholesky(matrix: Tensor) -> Tensor:
