@@ -341,7 +341,7 @@ class NNDataset(Dataset):
             return self._profiled(self._signals())[0].backgrounds()
 
     def _total(self, cubes: list[np.ndarray]) -> Map:
-        """The sum of the safe bins of one cube for each pointing."""
+        """The sum of the safe bins of one cube for each sum of runs."""
         total = Map.from_geom(self.geom, dtype=float)
         for part, cube in zip(self._sums, cubes, strict=True):
             rows = total.data.reshape(len(cube), -1)

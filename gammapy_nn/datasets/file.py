@@ -59,13 +59,9 @@ def _sum(hdus: dict, n_own: int, n_shared: int) -> PointingSum:
         Basis(*(array(f"basis{k}.{field.name}") for field in fields(Basis)))
         for k in range(n_own + n_shared)
     ]
-    arrays, shape = (
-        {name: array(name) for name in ARRAYS},
-        (len(bases[0].spectral), len(bases[0].spatial)),
-    )
-    arrays["departure"] = (
-        array("departure") if "DEPARTURE" in hdus else np.zeros(shape)
-    )  # version 1
+    arrays = {name: array(name) for name in ARRAYS}
+    in_version_1 = np.zeros((len(bases[0].spectral), len(bases[0].spatial)))
+    arrays["departure"] = array("departure") if "DEPARTURE" in hdus else in_version_1
     data = RunSum(own=bases[:n_own], shared=bases[n_own:], **arrays)
     irfs = fits.HDUList([fits.PrimaryHDU()])
     for name in (name for name in hdus if name.startswith("IRF.")):
