@@ -208,28 +208,8 @@ class ValidationConfig(GammapyBaseConfig):
         return self
 
 
-class NNAnalysisConfig(AnalysisConfig):
-    """`~gammapy.analysis.AnalysisConfig` that also takes ``background: {method: nn}``.
-
-    Attributes
-    ----------
-    general : dict
-        Also has ``parallel_backend`` and ``cache_dir``.
-    separation : dict, optional
-        The settings of `NNAnalysis.get_separation`, and the regions to measure in its result.
-    compare : dict, optional
-        ``methods``, ``exclusion`` and ``parameters`` of `NNAnalysis.get_comparison`.
-    validation : dict, optional
-        The test sources of `validate_analysis`.
-
-    Examples
-    --------
-    >>> from gammapy_nn.analysis import NNAnalysisConfig
-    >>> config = NNAnalysisConfig.from_yaml("datasets: {background: {method: nn}}")
-    >>> config.separation = {"n_sources": "auto"}
-    >>> config.separation.parameters
-    {'n_sources': 'auto'}
-    """
+class NNSettings(GammapyBaseConfig):
+    """The sections, and the YAML form, that our analysis and workflow configurations share."""
 
     general: NNGeneralConfig = NNGeneralConfig()
     datasets: NNDatasetsConfig = NNDatasetsConfig()
@@ -246,12 +226,12 @@ class NNAnalysisConfig(AnalysisConfig):
         return validate(cls, data, source)
 
     @classmethod
-    def of(cls, config: dict | AnalysisConfig) -> Self:
-        """``config`` itself if it is one of ours, and else a copy that is."""
+    def of(cls, config: dict | GammapyBaseConfig) -> Self:
+        """``config`` itself if it is of this class, and else a copy that is."""
         if isinstance(config, cls):
             return config
-        if isinstance(config, AnalysisConfig):
-            return cls.from_dict(config.model_dump())
+        if isinstance(config, AnalysisConfig | NNSettings):
+            return cls.from_dict(config.model_dump(exclude={"general": {"steps", "overwrite"}}))
         if isinstance(config, dict):
             return cls.from_dict(config)
         raise TypeError(f"config must be a dict or an AnalysisConfig, not {config!r}.")
@@ -314,6 +294,42 @@ class NNAnalysisConfig(AnalysisConfig):
         return self.from_dict(deep_update(current, config))
 
     def set_logging(self) -> None:
+        """Call `logging.basicConfig` with ``general.log``."""
+        settings = self.general.log
+        settings.level = settings.level.upper()
+        if settings.level not in logging.getLevelNamesMapping():
+            hint = suggest(settings.level, ["debug", "info", "warning", "error"])
+            raise ValueError(f"general.log.level: unknown level {settings.level!r} ({hint})")
+        logging.basicConfig(**settings.model_dump(exclude_none=True))
+
+
+class NNAnalysisConfig(NNSettings, AnalysisConfig):
+    """`~gammapy.analysis.AnalysisConfig` that also takes ``background: {method: nn}``.
+
+    It has gammapy's ``read``, ``write``, ``from_yaml``, ``to_yaml`` and ``update``. ``from_dict``
+    takes nested settings, and ``of`` any configuration.
+
+    Attributes
+    ----------
+    general : dict
+        Also has ``parallel_backend`` and ``cache_dir``.
+    separation : dict, optional
+        The settings of `NNAnalysis.get_separation`, and the regions to measure in its result.
+    compare : dict, optional
+        ``methods``, ``exclusion`` and ``parameters`` of `NNAnalysis.get_comparison`.
+    validation : dict, optional
+        The test sources of `validate_analysis`.
+
+    Examples
+    --------
+    >>> from gammapy_nn.analysis import NNAnalysisConfig
+    >>> config = NNAnalysisConfig.from_yaml("datasets: {background: {method: nn}}")
+    >>> config.separation = {"n_sources": "auto"}
+    >>> config.separation.parameters
+    {'n_sources': 'auto'}
+    """
+
+    def set_logging(self) -> None:
         """Call `logging.basicConfig` with ``general.log``; refused for ``method: nn``.
 
         gammapy's ``Analysis`` takes any subclass of its configuration and, for a method that it
@@ -324,12 +340,7 @@ class NNAnalysisConfig(AnalysisConfig):
                 "gammapy's Analysis cannot run 'method: nn'. Use gammapy_nn.analysis.NNAnalysis, "
                 "which also sets the logging."
             )
-        settings = self.general.log
-        settings.level = settings.level.upper()
-        if settings.level not in logging.getLevelNamesMapping():
-            hint = suggest(settings.level, ["debug", "info", "warning", "error"])
-            raise ValueError(f"general.log.level: unknown level {settings.level!r} ({hint})")
-        logging.basicConfig(**settings.model_dump(exclude_none=True))
+        super().set_logging()
 
 
 def _section_of(data: dict, key: str) -> tuple[dict, str]:

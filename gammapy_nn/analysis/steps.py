@@ -11,7 +11,7 @@ from gammapy.workflow import config as stock_config
 from gammapy.workflow import steps as stock
 
 from ..utils.files import expand
-from .config import NNAnalysisConfig, NNGeneralConfig
+from .config import NNGeneralConfig, NNSettings
 from .core import NNAnalysis
 from .inputs import read_models
 from .measure import sky_models
@@ -21,7 +21,7 @@ class NNWorkflowGeneralConfig(NNGeneralConfig, stock_config.GeneralConfig):
     """Our ``general`` section, with gammapy's ``steps`` and ``overwrite``."""
 
 
-class NNWorkflowConfig(NNAnalysisConfig, WorkflowConfig):
+class NNWorkflowConfig(NNSettings, WorkflowConfig):
     """`NNAnalysisConfig` for `gammapy.workflow.Workflow`, which then runs ``method: nn``.
 
     ``general.steps`` may also hold "separation" and "comparison". The workflow gets the attributes

@@ -1,6 +1,7 @@
 """``method: nn`` in `gammapy.workflow`."""
 
 import pytest
+from gammapy.analysis import Analysis
 from gammapy.datasets import Datasets
 from gammapy.workflow import Workflow, WorkflowConfig, steps
 
@@ -56,5 +57,7 @@ def test_the_configuration_survives_a_file(tmp_path):
     NNWorkflowConfig.from_yaml(text).write(tmp_path / "config.yaml")
     config = NNWorkflowConfig.read(tmp_path / "config.yaml")
     assert config.general.steps[1] == "separation" and config.datasets.background.method == "nn"
+    with pytest.raises(TypeError):  # it would go on with no background maker
+        Analysis(config)
     with pytest.raises(ValueError, match="did you mean 'steps'"):
         NNWorkflowConfig.from_yaml("general: {step: []}")
