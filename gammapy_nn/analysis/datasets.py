@@ -63,6 +63,8 @@ def make_datasets(
     maker = from_config.background_maker(config)
     method = Method(from_config.reduction(config, observations), maker, cache=cache)
     observations = _prepare(method, config, observations, progress)
+    if is_ours(method.maker):
+        method.reduction.oversample_template()
     is_map = stack and method.reduction.is_map
     total = Stack(from_config.empty_dataset(config, "stacked") if is_map else None)
     datasets, rows = [], []

@@ -11,6 +11,7 @@ from gammapy.datasets import MapDataset, MapDatasetOnOff
 from gammapy.makers import Maker, SafeMaskMaker
 from gammapy.maps import Map, WcsGeom
 
+from ..makers.template import fine_bins
 from .status import SUSPECT
 
 STOCK_FAILURES = {
@@ -86,6 +87,12 @@ class Reduction:
     def is_map(self) -> bool:
         """Whether it makes maps, not spectra."""
         return not self.reference.counts.geom.is_region
+
+    def oversample_template(self) -> None:
+        """Sum a map's template from fine energy bins, so that our maker need not do that anew."""
+        self.dataset_maker.background_oversampling = int(
+            fine_bins(self.reference.counts.geom).max()
+        )
 
     def start(self, name: str, observation: Observation) -> ReducedRun:
         """The run before any background maker. A map has its safe mask; a spectrum has none yet."""

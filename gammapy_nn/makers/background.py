@@ -35,7 +35,7 @@ from .maker_file import read_maker, write_maker
 from .reading import read_samples
 from .region import OnRegion, as_on_off, check_rad_max, region_background
 from .small_map import whole_field
-from .template import has_template, project_template, refine_template
+from .template import FINE_BIN, WIDE_BIN, has_template, project_template, refine_template
 from .training import learn
 
 log = logging.getLogger(__name__)
@@ -284,7 +284,7 @@ class NNBackgroundMaker(Maker):
             return template, original or template is None
         if template is None or not original:
             return project_template(dataset.counts.geom, observation), True
-        return refine_template(template, observation), True
+        return refine_template(template, observation, FINE_BIN if self._learned else WIDE_BIN), True
 
     def _adapt_map(self, dataset: MapDataset, observation: Observation | None) -> Adapted:
         pointing = self._pointing(dataset, observation)

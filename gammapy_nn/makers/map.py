@@ -59,7 +59,13 @@ class QuickMapDatasetMaker(MapDatasetMaker):
         return _exposure(geom, observation, offsets)
 
     def make_background(self, geom: Geom, observation: Observation) -> Map:
-        """The counts that the background response predicts."""
+        """The counts that the background response predicts. Its ``meta`` has any oversampling."""
+        background = self._background(geom, observation)
+        if self.background_oversampling and isinstance(observation.bkg, IRF):
+            background.meta["oversampling"] = self.background_oversampling
+        return background
+
+    def _background(self, geom: Geom, observation: Observation) -> Map:
         bkg = observation.bkg
         if not isinstance(bkg, IRF):
             return super().make_background(geom, observation)

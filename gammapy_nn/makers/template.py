@@ -8,9 +8,10 @@ from gammapy.maps import Geom, Map, MapAxis
 from ..adapters.energy_bins import log_edges
 from .map import QuickMapDatasetMaker
 
-WIDE_BIN, FINE_BIN = 0.51, 0.25
-"""In decades. gammapy takes the rate as a power law between the edges of an energy bin. Beyond
-half a decade that distorts the field by several percent, so such bins are summed from fine ones."""
+WIDE_BIN, FINE_BIN = 0.51, 0.17
+"""In decades. gammapy takes the rate as a power law between the edges of an energy bin. That
+distorts the field by 1% at four bins a decade, and by several percent in wide bins. One run's own
+correction takes up the first, but an acceptance that was learned in fine bins does not."""
 
 SAME_LEVEL, SAME_SHAPE = 0.2, 0.04
 """Projections of one response differ by less than these shares, whatever their other options."""
@@ -22,10 +23,10 @@ def has_template(observation: Observation) -> bool:
 
 
 def project_template(geom: Geom, observation: Observation) -> Map | None:
-    """The observation's background response on ``geom``, if it has one."""
+    """The observation's background response on ``geom``, summed from fine bins, if it has one."""
     if not has_template(observation):
         return None
-    parts = _parts(geom)
+    parts = fine_bins(geom)
     if (parts == 1).all() or not isinstance(observation.bkg, IRF):
         return _project(geom, observation)
     steps = np.concatenate([[0], np.repeat(1 / parts, parts).cumsum()])
@@ -35,13 +36,18 @@ def project_template(geom: Geom, observation: Observation) -> Map | None:
     return Map.from_geom(geom, data=np.add.reduceat(fine, parts.cumsum() - parts))
 
 
-def refine_template(template: Map, observation: Observation) -> Map:
-    """``template``, with its wide energy bins projected anew unless it is the user's own."""
-    if (_parts(template.geom) == 1).all() or not has_template(observation):
+def refine_template(template: Map, observation: Observation, widest: float) -> Map:
+    """``template``; or, if that is the observation's own from energy bins wider than ``widest``
+    decades, `project_template`."""
+    decades = _decades(template.geom).max() / template.meta.get("oversampling", 1)
+    if decades <= widest or not has_template(observation):
         return template
-    if not same_template(template.data, _project(template.geom, observation).data):
-        return template
-    return project_template(template.geom, observation)
+    fine = project_template(template.geom, observation)
+    assert fine is not None
+    is_own = same_template(template.data, fine.data) or same_template(
+        template.data, _project(template.geom, observation).data
+    )
+    return fine if is_own else template
 
 
 def same_template(one: np.ndarray, two: np.ndarray) -> bool:
@@ -52,10 +58,13 @@ def same_template(one: np.ndarray, two: np.ndarray) -> bool:
     return bool(abs(level - 1) < SAME_LEVEL and shape < SAME_SHAPE * one.sum())
 
 
-def _parts(geom: Geom) -> np.ndarray:
+def fine_bins(geom: Geom) -> np.ndarray:
     """Into how many fine bins each energy bin is divided."""
-    decades = np.diff(log_edges(geom.axes[0])) / np.log(10)
-    return np.where(decades > WIDE_BIN, np.ceil(decades / FINE_BIN), 1).astype(int)
+    return np.ceil(_decades(geom) / FINE_BIN).astype(int)
+
+
+def _decades(geom: Geom) -> np.ndarray:
+    return np.diff(log_edges(geom.axes[0])) / np.log(10)
 
 
 def _project(geom: Geom, observation: Observation) -> Map:

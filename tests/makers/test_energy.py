@@ -7,7 +7,7 @@ from gammapy.datasets import Datasets, SpectrumDataset
 from gammapy.makers import ReflectedRegionsBackgroundMaker, SafeMaskMaker, SpectrumDatasetMaker
 from gammapy.maps import MapAxis, RegionGeom, WcsGeom
 
-from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
+from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker, QuickMapDatasetMaker
 from gammapy_nn.analysis.masks import mask_on
 from tests.hess import CRAB, counts_and_template
 from tests.sky import AXIS, GEOM, circle, total
@@ -42,6 +42,19 @@ def test_background_does_not_depend_on_the_binning(gammapy_data, background, fit
     if background is in_spectrum:  # whose own error is 3%
         reflected = background(ReflectedRegionsBackgroundMaker(), [1, 100] * u.TeV)
         assert fine == pytest.approx(reflected, rel=0.06)
+
+
+@pytest.mark.parametrize("n_bins", [3, 5])
+def test_a_learned_acceptance_meets_the_template_that_it_was_learned_on(gammapy_data, n_bins):
+    """The counts are the same, so the bound is what remains of the template's own binning."""
+    axes = [MapAxis.from_energy_bounds(1, 30, n_bins, unit="TeV")]
+    geom, run = WcsGeom.create(skydir=CRAB.position, width=4, binsz=0.1, axes=axes), CRAB.runs[0]
+    plain, exact = (counts_and_template(geom, run, SAFE) for _ in range(2))
+    exact.background = QuickMapDatasetMaker(background_oversampling=12).make_background(geom, run)
+    inner = geom.to_image().separation(run.pointing.fixed_icrs).deg < 1
+    ours, right = (CRAB.fitted.run(d, run).background.data[:, inner].sum(1) for d in (plain, exact))
+    np.testing.assert_allclose(ours, right, rtol=0.015)
+    assert not np.array_equal(ours, right)
 
 
 def test_a_users_own_template_is_kept_in_wide_bins(runs):

@@ -38,7 +38,8 @@ def test_hess_template_is_projected_as_gammapy_does(gammapy_data):
     geom = WcsGeom.create(
         skydir=CRAB.galactic, frame="galactic", width=(3, 2), axes=hess.CRAB.geom.axes
     )
-    theirs = MapDatasetMaker().make_background(geom, run := hess.CRAB.runs[0])
+    stock = MapDatasetMaker(background_oversampling=2)
+    theirs = stock.make_background(geom, run := hess.CRAB.runs[0])
     np.testing.assert_allclose(project_template(geom, run).data, theirs.data, 1e-4)
 
 

@@ -80,7 +80,8 @@ def assert_same(ours, theirs, tolerance=1e-3):
     assert ours.keys() == theirs.keys()
     for name, stock in theirs.items():
         own = ours[name]
-        assert (own.geom, own.unit, own.meta) == (stock.geom, stock.unit, stock.meta), name
+        meta = {key: value for key, value in own.meta.items() if key != "oversampling"}
+        assert (own.geom, own.unit, meta) == (stock.geom, stock.unit, stock.meta), name
         floor = 0 if name == "background" else 1e-8 * stock.data.max()
         np.testing.assert_allclose(own.data, stock.data, tolerance, floor, err_msg=name)
 
