@@ -226,7 +226,7 @@ class NNBackgroundMaker(Maker):
         adapter = self._adapter(learned, events.pointing, observation)
         try:
             with single_thread():
-                radius = learned.radius if learned else events.radius()
+                radius = learned.radius if learned else events.radius
                 pixel = radius / PIXELS_PER_RADIUS
                 field = events.field(irf_axis(events), pixel, radius, 1.8 * radius, self.use_irf)
                 if learned and observation.events is None:
@@ -316,7 +316,7 @@ class NNBackgroundMaker(Maker):
         learned = self._acceptance_for(events.pointing, has_template(observation))
         n_runs, shared = _stack_allowance(learned, str(observation.obs_id), events.pointing)
         try:
-            radius, offsets = events.radius(), region.offsets(events.pointing.direction)
+            radius, offsets = events.radius, region.offsets(events.pointing.direction)
             if offsets.max() > 3 * radius:
                 raise CannotModel("the ON region reaches beyond its field of view")
             reach = max(radius, offsets.max() + 0.1 * radius)

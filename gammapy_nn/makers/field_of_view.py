@@ -22,6 +22,11 @@ from .template import project_template
 CORE_SHARE = 0.75
 """The field's radius is the offset that holds this share of the events."""
 
+N_ANNULI, N_SPOKES, LEAST_FREE = 20, 55, 0.25
+"""For that radius, the events in each annulus make up for its excluded part, if this share of so
+many points in it is free."""
+GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
 PIXELS_PER_RADIUS = 20
 """Of the map behind a spectrum, a small map or a response."""
 
@@ -70,6 +75,7 @@ class Events:
     directions: np.ndarray
     log_energy: np.ndarray
     usable: np.ndarray
+    exclusion: Exclusion = None
 
     @classmethod
     def of(cls, observation: Observation, exclusion: Exclusion = None) -> "Events":
@@ -91,8 +97,9 @@ class Events:
         good = np.isfinite(ra + dec + energy) & (energy > 0)
         directions = unit_vectors(ra[good], dec[good])
         usable = ~excluded(exclusion, directions)
-        usable |= usable.sum() < MIN_COUNTS  # such a run fails later, with the right cause
-        events = cls(observation, pointing, directions, np.log(energy[good]), usable)
+        if usable.sum() < MIN_COUNTS:  # such a run fails later, with the right cause
+            usable[:], exclusion = True, None
+        events = cls(observation, pointing, directions, np.log(energy[good]), usable, exclusion)
         pointing.conditions = (*pointing.conditions[:2], events._median_energy())
         return events
 
@@ -101,8 +108,9 @@ class Events:
         """Offsets of the usable events east and north of the pointing, in degrees."""
         return offsets(self.directions[self.usable], tangent_axes(self.pointing.direction))
 
+    @cached_property
     def radius(self) -> float:
-        """Of the field of view, in degrees."""
+        """Of the field of view, in degrees, whatever part of it is excluded."""
         if len(self.directions) < MIN_COUNTS:
             raise CannotModel(f"it has only {len(self.directions)} events")
         # A flare may give most of the events. They say nothing about the field.
@@ -110,7 +118,15 @@ class Events:
         cells, sizes = np.unique(np.round(places), return_counts=True)
         spot = np.abs(places - cells[sizes.argmax()]) < 2
         rest = self.xy[~spot] if 0.4 < spot.mean() < 1 else self.xy
-        return max(float(np.quantile(np.hypot(*rest.T), CORE_SHARE)), 0.1)
+        offset = np.hypot(*rest.T)
+        edges = np.linspace(0, max(np.quantile(offset, 0.995), 0.1), N_ANNULI + 1)
+        free, areas = self._free_shares(edges), np.diff(edges**2)
+        if free.min() == 1 or not (seen := np.flatnonzero(free > LEAST_FREE)).size:
+            return max(float(np.quantile(offset, CORE_SHARE)), 0.1)
+        # An annulus that is excluded is taken to be as bright as the nearest that are not.
+        density = np.histogram(offset, edges)[0][seen] / (areas * free)[seen]
+        total = np.cumsum(areas * np.interp(np.arange(N_ANNULI), seen, density))
+        return max(float(np.interp(CORE_SHARE * total[-1], total, edges[1:])), 0.1)
 
     def field(self, axis: MapAxis, pixel: float, fitted: float, reach: float, irf: bool) -> Field:
         """Counts on a square map out to ``reach`` degrees, to be fitted out to ``fitted``.
@@ -136,6 +152,14 @@ class Events:
             dataset.mask_safe.data &= (dataset.background.data > 0).any(0)
         return Field.of(dataset, all_pixels=True)
 
+    def _free_shares(self, edges: np.ndarray) -> np.ndarray:
+        """Of the annuli between these offsets in degrees, the share that is not excluded."""
+        offset = np.radians(np.linspace(edges[:-1], edges[1:], N_SPOKES, axis=1))
+        angle = GOLDEN_ANGLE * np.arange(N_SPOKES)
+        local = np.sin(offset) * np.cos(angle), np.sin(offset) * np.sin(angle), np.cos(offset)
+        points = np.stack(local, -1).reshape(-1, 3) @ tangent_axes(self.pointing.direction)
+        return 1 - excluded(self.exclusion, points).reshape(offset.shape).mean(1)
+
     def _median_energy(self) -> float:
         """The median over sectors of a ring, so that no source can move it. NaN for few events."""
         log_energy = self.log_energy[self.usable]
@@ -143,7 +167,7 @@ class Events:
             return float(np.median(log_energy)) if len(log_energy) >= 30 else np.nan
         x, y = self.xy.T
         sector = np.floor(np.arctan2(y, x) / np.pi * 4)
-        ring = np.abs(np.hypot(x, y) / self.radius() - 0.7) < 0.3
+        ring = np.abs(np.hypot(x, y) / self.radius - 0.7) < 0.3
         parts = [log_energy[ring & (sector == k)] for k in np.unique(sector[ring])]
         return float(np.median([np.median(part) for part in parts]))
 

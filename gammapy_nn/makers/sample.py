@@ -34,7 +34,7 @@ class Binning:
             np.concatenate([e.log_energy[e.usable] - _level(e) for e in runs])
         )
         edges = energy_nodes(energies, torch.ones_like(energies), N_ENERGIES + 1)
-        return cls(float(np.median([events.radius() for events in runs])), edges.numpy())
+        return cls(float(np.median([events.radius for events in runs])), edges.numpy())
 
 
 def _level(events: Events) -> float:

@@ -36,7 +36,7 @@ def whole_field(
         return None
     events = Events.of(observation, exclusion)
     try:
-        radius = radius or events.radius()
+        radius = radius or events.radius
     except CannotModel:
         return None
     if area > radius**2 or not _is_the_runs(field, observation, exclusion):
