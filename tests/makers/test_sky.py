@@ -11,6 +11,7 @@ from gammapy.makers import SafeMaskMaker
 from gammapy.maps import WcsGeom
 
 from gammapy_nn import EnsembleSeparationEstimator, NNBackgroundMaker
+from gammapy_nn.makers.field_of_view import Events
 from gammapy_nn.simulation import mock_datasets, simulate_observations
 from tests.hess import CRAB, counts_and_template, runs_of
 from tests.makers.test_drop_in import true_background
@@ -86,6 +87,14 @@ def test_a_camera_centre_that_no_run_shows_stays_near_the_template_with_a_wide_e
     truth, ours = total(true_background(run), centre), total(dataset.background, centre)
     error = total(maker.background_error(dataset, run), centre)
     assert 0.05 * ours < error < 0.3 * ours and abs(ours - truth) < 3 * np.hypot(error, truth**0.5)
+
+
+@pytest.mark.parametrize("size", [0.8, 1.5])
+def test_a_mask_leaves_the_fields_radius_alone(gammapy_data, size):
+    """The radius sets how far out events count in full, and templates go wrong beyond it."""
+    for run in runs_of("Off data")[:3]:
+        mask = circle(size, run.pointing.fixed_icrs.directional_offset_by(0, 0.7 * u.deg))
+        assert Events.of(run, mask).radius == pytest.approx(Events.of(run).radius, rel=0.08)
 
 
 @pytest.mark.parametrize("crab", [30, 1000])
