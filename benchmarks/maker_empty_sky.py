@@ -1,8 +1,11 @@
 """The background under a hidden patch of real empty sky: 30 H.E.S.S. OFF runs.
 
-python benchmarks/maker_empty_sky.py
+python benchmarks/maker_empty_sky.py [--turn 0] [--offset 0.5]
+
+The options move the hidden disks: about the pointing, and away from it, in degrees.
 """
 
+import argparse
 import time
 
 import numpy as np
@@ -29,7 +32,7 @@ class NormInEachBin(FoVBackgroundMaker):
         return dataset
 
 
-def prepare(observations):
+def prepare(observations, turn=0.0, offset=0.5):
     """Each run's dataset and hidden disk, and the mean time of `MapDatasetMaker`."""
     axis = MapAxis.from_energy_bounds(0.2, 20, 12, unit="TeV")
     safe = SafeMaskMaker(["offset-max", "aeff-default", "bkg-peak"], offset_max="2.2 deg")
@@ -42,7 +45,7 @@ def prepare(observations):
         dataset = MapDatasetMaker().run(empty, obs)
         seconds += time.perf_counter() - start
         datasets.append(safe.run(dataset, obs))
-        centre = pointing.directional_offset_by(obs.obs_id * 137.5 * u.deg, 0.5 * u.deg)
+        centre = pointing.directional_offset_by((obs.obs_id * 137.5 + turn) * u.deg, offset * u.deg)
         disks.append(CircleSkyRegion(centre, 0.8 * u.deg))
     return datasets, disks, seconds / len(datasets)
 
@@ -63,9 +66,9 @@ def predict(maker, observations, datasets, disks, masked=True):
     return np.array(counts), np.array(background), seconds / len(datasets)
 
 
-def main():
+def main(turn, offset):
     observations = runs_of("Off data")
-    datasets, disks, reduction = prepare(observations)
+    datasets, disks, reduction = prepare(observations, turn, offset)
     data = observations, datasets, disks
     counts, stock, _ = predict(FoVBackgroundMaker(), *data)
     cells = stock > 5
@@ -95,4 +98,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turn", type=float, default=0.0)
+    parser.add_argument("--offset", type=float, default=0.5)
+    main(**vars(parser.parse_args()))
