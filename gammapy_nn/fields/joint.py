@@ -132,12 +132,15 @@ def _level_scatter(stacks: list[Stack]) -> float:
 
 
 def fit_jointly(
-    skies: list[list[tuple[JointBackground, Stack]]], off_fraction: float = 0.0
+    skies: list[list[tuple[JointBackground, Stack]]],
+    off_fraction: float = 0.0,
+    trusted: float = 1.0,
 ) -> list[Detection]:
     """Find the sources of each sky, which is seen in one stack or in one for each instrument.
 
     The sky is always fitted with all the background's freedom. What the passes improve is the
-    background's priors: a source that is not yet in the model widens them.
+    background's priors: a source that is not yet in the model widens them. ``trusted`` is as in
+    `Search.start`.
     """
     backgrounds = list(dict.fromkeys(background for sky in skies for background, _ in sky))
     for background in backgrounds:
@@ -146,7 +149,7 @@ def fit_jointly(
     for sky in skies:
         model = Model([background.as_run(stack) for background, stack in sky], [], off_fraction)
         known = all(s in b.crowded and len(b.runs) - len(s.runs) >= OFF_RUNS for b, s in sky)
-        search, fit = Search.start(model, known)
+        search, fit = Search.start(model, known, trusted=trusted)
         searches.append(search)
         fits.append(search.grow(fit))
     for number in range(1, MAX_PASSES):

@@ -108,11 +108,16 @@ class Search:
 
     @classmethod
     def start(
-        cls, model: Model, level_known: bool = False, max_components: int = MAX_COMPONENTS
+        cls,
+        model: Model,
+        level_known: bool = False,
+        max_components: int = MAX_COMPONENTS,
+        trusted: float = 1.0,
     ) -> tuple["Search", Fit]:
         """A search of ``model``, and a first fit whose capped background swallows no source.
 
-        ``level_known`` says that runs on other fields tell the level of the background.
+        ``level_known`` says that runs on other fields tell the level of the background. The
+        priors on sizes follow the ``trusted`` share of the field's radius.
         """
         dim = [
             run if run.cube.bright is None else replace(run, cube=run.cube.without(run.cube.bright))
@@ -131,7 +136,7 @@ class Search:
         search = cls(
             Scanner(Energies.of(cubes), radius, widest, level_known),
             rigid or all(run.constraint for run in model.runs),
-            math.inf if rigid else widest,
+            math.inf if rigid else trusted * widest,
             max_components,
         )
         return search, fit if dim == model.runs else search._outshining(model)

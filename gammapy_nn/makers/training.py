@@ -14,6 +14,7 @@ from ..adapters.sky import sky_coord
 from ..fields.acceptance import N_NODES, Acceptance
 from ..fields.ensemble import Ensemble
 from ..fields.joint import JointBackground, fit_jointly
+from ..fields.priors import EDGE_WEIGHT
 from ..fields.stack import PointedRun, Stack, is_compact
 from .field_of_view import MIN_COUNTS
 from .learned import Learned
@@ -33,6 +34,10 @@ BAND = 0.5
 
 ALPHA = 2e-3
 """Stricter than the estimator's: all events are used, and stars leave bumps near the threshold."""
+
+TRUSTED = EDGE_WEIGHT[0] / REACH
+"""Share of a sample's radius within which events weigh in full. The rim says little about the sky,
+so it must not make wider sources seem likely."""
 
 N_MEMBERS = 10
 
@@ -88,7 +93,7 @@ def _fit(
     if exclusion is not None:
         joint.fit(released=True)
         return joint, skies
-    detections = fit_jointly([[(joint, field.stack)] for field in fields])
+    detections = fit_jointly([[(joint, field.stack)] for field in fields], trusted=TRUSTED)
     for field, found in zip(fields, detections, strict=True):
         sources = Ensemble(N_MEMBERS, seed).mean_sky(found) if found.p_value < ALPHA else []
         field.stack.share_out([counts for counts, _ in sources])
