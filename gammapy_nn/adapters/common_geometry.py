@@ -22,9 +22,13 @@ class CommonGeometry:
             np.eye(len(f.counts)) if same else _overlaps(self.geom.axes[0], f.axis) for f in fields
         ]
         self.n_pixels = int(np.prod(self.geom.to_image().data_shape))
+        self._is_own = same and len(fields) == 1 and len(self.pixels[0]) == self.n_pixels
 
     def add(self, values: list[np.ndarray], view: str) -> np.ndarray:
-        """Sum one "cube", "image" or "spectrum" of each field."""
+        """Sum one "cube", "image" or "spectrum" of each field. One whole map is not copied."""
+        if self._is_own:
+            own = np.asarray(values[0], float)
+            return own[None] if view == "image" else own
         n_energies = 1 if view == "image" else len(self.energies[0])
         total = np.zeros((n_energies, 1 if view == "spectrum" else self.n_pixels))
         for value, energies, pixels in zip(values, self.energies, self.pixels, strict=True):

@@ -15,7 +15,7 @@ from .sky import pixel_directions, pixel_size, plane_coordinates, solid_angles
 from .template import repair_template, unobserved
 
 MAX_BINS, MAX_PIXELS, MAX_ENERGIES = 10**8, 5 * 10**6, 500
-"""Size limits. A fit holds about 150 bytes for each bin and 2 kB for each pixel."""
+"""Size limits. The manual gives the memory that a fit takes for each bin and pixel."""
 
 
 FLAT_RADIUS = 30.0
@@ -173,7 +173,8 @@ class Field:
             )
         if kind == "smooth":
             template = self.exposure_shape(xy)
-        counts, sphere = self.counts * self.fitted, on_sphere(reference, self.directions)
+        counts = self.counts * self.fitted if np.any(self.excluded) else self.counts
+        sphere = on_sphere(reference, self.directions)
         if template is None:
             seen = np.flatnonzero(self.fitted.any(0))
             template = np.ones((1, len(xy)))

@@ -87,9 +87,11 @@ class JointRuns:
         self.backgrounds = [JointBackground([s], _acceptance(s, kind)) for s, kind in pairs]
         return fit_jointly([list(zip(self.backgrounds, self.stacks, strict=True))], off_fraction)[0]
 
-    def totals(self, separation: Separation, name: str) -> np.ndarray:
-        """The counts of the "source" or the "background" in each field."""
-        cubes = [separation.estimates[name, r, "cube"][0] for r in range(len(self.cubes))]
+    def totals(self, separation: Separation, name: str, counted: list[np.ndarray]) -> np.ndarray:
+        """The counts of the "source" or the "background" in each field, on the ``counted`` pixels
+        of each cube."""
+        whole = (separation.estimates[name, r, "cube"][0] for r in range(len(self.cubes)))
+        cubes = [cube * cube.new_tensor(own) for cube, own in zip(whole, counted, strict=True)]
         if not self.stacks:
             return np.array([float(cube.sum()) for cube in cubes])
         pairs = zip(self.stacks, cubes, strict=True)

@@ -1,6 +1,5 @@
 """From the engine's tensors to a `SeparationResult`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,12 +35,7 @@ def assemble(
     table = Table({"name": [field.dataset.name for field in runs.fields]})
     table["counts"] = [field.counts.sum() for field in runs.fields]
     for name in ("source", "background"):
-        cubes = {
-            (name, r, "cube"): separation.estimates[name, r, "cube"] for r in range(len(totals))
-        }
-        for (key, (value, error)), own in zip(cubes.items(), counted, strict=True):
-            cubes[key] = value * value.new_tensor(own), error
-        table[name] = runs.totals(replace(separation, estimates=cubes), name)
+        table[name] = runs.totals(separation, name, counted)
     return SeparationResult(
         counts=common.map(common.add([field.counts for field in totals], "cube"), "cube"),
         components=components,
@@ -59,12 +53,16 @@ def assemble(
 
 def _component(separation: Separation, name: str, common: CommonGeometry) -> Component:
     # The runs see one sky, so a source's errors add up; their backgrounds are independent.
-    power = 2 if name == "background" else 1
+    independent = name == "background" and len(common.pixels) > 1
     pieces: list[Any] = []
     for view in ("cube", "image", "spectrum"):
         pairs = [separation.estimates[name, r, view] for r in range(len(common.pixels))]
-        value = common.add([pair[0].cpu().numpy() for pair in pairs], view)
-        error = common.add([pair[1].cpu().numpy() ** power for pair in pairs], view) ** (1 / power)
+        values, errors = ([pair[i].cpu().numpy() for pair in pairs] for i in (0, 1))
+        value = common.add(values, view)
+        if independent:
+            error = np.sqrt(common.add([own**2 for own in errors], view))
+        else:
+            error = common.add(errors, view)
         pieces += [a if view == "spectrum" else common.map(a, view) for a in (value, error)]
     pieces += map(float, separation.estimates[name, ALL, "total"])
     return Component(*pieces)
@@ -95,9 +93,10 @@ def _members(separation: Separation, common: CommonGeometry) -> Table:
     for name in ("source", "background"):
         for view, shape in (("image", image_shape), ("spectrum", (-1,))):
             runs = range(len(common.pixels))
-            sums = [
+            sums = (
                 common.add([m.values[name, r, view].cpu().numpy() for r in runs], view)
                 for m in members
-            ]
-            table[f"{name}_{view}"] = np.array([total.reshape(shape) for total in sums], np.float32)
+            )
+            column = np.stack([total.reshape(shape).astype(np.float32) for total in sums])
+            table.add_column(column, name=f"{name}_{view}", copy=False)
     return table

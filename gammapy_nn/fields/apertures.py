@@ -7,6 +7,7 @@ region are.
 """
 
 from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, takewhile
@@ -48,9 +49,13 @@ def linearised(separation: Separation) -> Arrays:
         level, sky = (separation.estimates[name, r, "cube"][0] for name in ("background", "source"))
         own = {"counts": cube.counts, "mask": cube.mask > 0, "background": level, "sky": sky}
         own |= {"cell": cell} | ({} if cube.known is None else {"known": cube.known})
-        spectra, images = _departures(separation, r)
-        own["spread.spectral"] = spectra
-        own["spread.spatial"] = cell_sums(images, cell, means.shape[1]) * means
+        departures = [
+            (spectrum, cell_sums(image[None], cell, means.shape[1])[0] * means[0])
+            for spectrum, image in _departures(separation, r)
+        ]
+        own["spread.spectral"], own["spread.spatial"] = map(
+            torch.stack, zip(*departures, strict=True)
+        )
         for k, part in enumerate([background, *sources]):
             for j, block in enumerate(part.blocks):
                 spatial = block.spatial
@@ -77,23 +82,20 @@ def coarse_cells(xy: Tensor, n_cells: int) -> Tensor:
     return cell_numbers(xy, max(1, int((len(xy) / n_cells) ** 0.5)))[1]
 
 
-def _departures(separation: Separation, run: int) -> tuple[Tensor, Tensor]:
+def _departures(separation: Separation, run: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Relative errors of the background that no one fit has, as spectra times images.
 
     They are the members' departures from their mean, and the pedestal under a soft hat.
     """
     level = separation.estimates["background", run, "cube"][0]
     image, spectrum = level.sum(0) + TINY, level.sum(1) + TINY
-    images = [
-        member.weight**0.5 * (member.values["background", run, "image"] - image) / image
-        for member in separation.members
-    ]
-    spectra = len(images) * [torch.ones_like(spectrum)]
+    for member in separation.members:
+        away = member.values["background", run, "image"] - image
+        yield torch.ones_like(spectrum), member.weight**0.5 * away / image
     if ("pedestal", run, "cube") in separation.estimates:
         pedestal = separation.estimates["pedestal", run, "cube"][0]
-        spectra.append(pedestal.sum(1) / spectrum * level.sum() / (pedestal.sum() + TINY))
-        images.append(pedestal.sum(0) / image)
-    return torch.stack(spectra), torch.stack(images)
+        scale = level.sum() / (pedestal.sum() + TINY)
+        yield pedestal.sum(1) / spectrum * scale, pedestal.sum(0) / image
 
 
 @dataclass(eq=False)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from . import priors
+from .linear import chunks
 from .parameters import Parameters, Prior
 
 N_PARAMETERS = 8
@@ -116,8 +117,13 @@ def component_images(
     components: Parameters, xy: Tensor, derivatives: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Each component's image and, if asked, their sum's Jacobian (pixels, parameters)."""
-    rows = components.value.view(-1, N_PARAMETERS)
-    return _evaluate(rows, components.mean[7::N_PARAMETERS], xy, derivatives)
+    rows, radii = components.value.view(-1, N_PARAMETERS), components.mean[7::N_PARAMETERS]
+    pieces = chunks(len(xy), N_PARAMETERS * len(rows), least=2**14)
+    if len(pieces) < 2:
+        return _evaluate(rows, radii, xy, derivatives)
+    pairs = (_evaluate(rows, radii, xy[own], derivatives) for own in pieces)
+    images, jacobians = zip(*pairs, strict=True)
+    return torch.cat(images, 1), torch.cat(jacobians) if derivatives else jacobians[0]
 
 
 def _evaluate(

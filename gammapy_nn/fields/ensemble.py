@@ -140,7 +140,11 @@ class Ensemble:
                 estimates |= summarise_flux(fit, components)
             log_weights.append(log_weight)
             average.add(estimates, log_weight)
-            values = {key: value for key, (value, _) in estimates.items() if key[2] in MEMBER_VIEWS}
+            values = {
+                key: value.float() if key[2] == "image" else value
+                for key, (value, _) in estimates.items()
+                if key[2] in MEMBER_VIEWS
+            }
             losses = [loss + shift for loss in fit.losses]
             members.append(Member(fit.loss + shift, losses, fit.converged, values))
             del estimates  # its cubes would outlast the next member's fit
@@ -154,7 +158,7 @@ class Ensemble:
         if irfs and not has_sky:
             folded = [_folded_limit(found, irfs, estimates)]
         return Separation(
-            {key: (value, variance.sqrt()) for key, (value, variance) in estimates.items()},
+            {key: (value, variance.sqrt_()) for key, (value, variance) in estimates.items()},
             members,
             len(unfolded.sources),
             interval,

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from .components import N_PARAMETERS, component_sizes
+from .filters import Candidate, Filter
 from .optimiser import Fit
-from .scan import Candidate, Filter, Scanner
+from .scan import Scanner
 
 SIZES = (1.4, 0.85, 0.5, 0.25)
 """Widths of the trial sources, in units of the field's radius. The wider a source, the more of it

@@ -5,62 +5,20 @@ of the fitted model, which takes in most of a wide source.
 """
 
 import math
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
+from .filters import TILT, TILTS, Candidate, Filter, highest_peaks, significance, unshared
 from .likelihood import TINY, poisson_residual
 from .linear import chunks
 from .model import Model
 from .optimiser import Fit
-from .run import Run
+from .run import Cube, Run, cell_sums
 from .source import Energies
-
-TILT = 0.45
-TILTS = (0.0, TILT, -TILT)
-"""Trial spectra: the response's own, harder and softer."""
-
-
-class Filter(NamedTuple):
-    """``exp(-(distance / width) ** power)``, with the distance from a centre or from a ``ring``.
-
-    An ellipse has the same area, this axis ``ratio`` and its major axis at ``angle`` from x.
-    """
-
-    width: float
-    ring: float = 0.0
-    power: float = 2
-    ratio: float = 1.0
-    angle: float = 0.0
-
-    def at(self, dx: Tensor, dy: Tensor) -> Tensor:
-        """Its value at these offsets."""
-        if self.ratio != 1:
-            cos, sin, root = math.cos(self.angle), math.sin(self.angle), math.sqrt(self.ratio)
-            dx, dy = (cos * dx + sin * dy) / root, (cos * dy - sin * dx) * root
-        square = torch.hypot(dx, dy).sub_(self.ring).div_(self.width).square_()
-        return square.pow_(self.power / 2).clamp_(max=60).neg_().exp_()
-
-    def scaled(self, factor: float) -> "Filter":
-        """The same shape, larger by ``factor``."""
-        return self._replace(width=self.width * factor, ring=self.ring * factor)
-
-    @property
-    def size(self) -> float:
-        """Its outer radius."""
-        return self.width + self.ring
-
-    @property
-    def turns(self) -> list["Filter"]:
-        """Itself at as many angles as differ."""
-        n = 1 if self.ratio == 1 else math.ceil(1.2 * self.ratio)
-        return [self._replace(angle=math.pi * i / n) for i in range(n)]
-
 
 POINT = Filter(0.8)
 ROUND = (
@@ -73,9 +31,6 @@ LONG = tuple(Filter(1.4 * math.sqrt(ratio), ratio=ratio) for ratio in (3.0, 10.0
 LONG_WIDTHS = (0.07, 0.33)
 """Ellipses and ridges, and the range of their narrow width in units of the field's radius."""
 
-CLEAR_SIGMA = 6.0
-"""Noise reaches this in no field, so such peaks need not be tried one at a time."""
-
 UNIFORM = 4.0
 """Width of the Gaussian that stands for emission that fills the field, in field radii."""
 
@@ -87,51 +42,6 @@ CHART_CENTRES = [
     for a, b, k in product((-1, 1), (-1, 1), range(3))
 ]
 """A sphere is searched in twelve flat charts, about the corners of an icosahedron."""
-
-
-@dataclass
-class Candidate:
-    """The best place for one filter, in the flat chart of ``axes``.
-
-    ``score`` is the derivative of the log-likelihood by the filter's amplitude, with its
-    ``variance`` and third cumulant, and ``sigma`` the significance at this one place. It was chosen
-    among ``n_cells`` cells of ``cell`` pixels. ``lesser`` are the filter's other clear peaks.
-    """
-
-    x: float
-    y: float
-    shape: Filter
-    tilt: float = 0.0
-    axes: Tensor | None = field(default=None, repr=False)
-    score: float = 0.0
-    variance: float = 1.0
-    skew: float = 0.0
-    sigma: float = 0.0
-    n_cells: float = 1
-    cell: int = 1
-    lesser: list["Candidate"] = field(default_factory=list, repr=False)
-
-    @property
-    def log_p(self) -> float:
-        """Log of the expected number of this filter's higher peaks in noise.
-
-        A cell above the threshold counts if its neighbour in neither direction shares the peak.
-        """
-        z, shape = max(self.sigma, 1.0), self.shape
-        roughness = (self.cell / shape.width) ** 2 * (0.5 if shape.ring else shape.power**0.7 / 1.6)
-        peaks = 1 + self.n_cells * _unshared(z, math.exp(-roughness / 2)) ** 2
-        return math.log(len(shape.turns) * peaks / (z * math.sqrt(2 * math.pi))) - z**2 / 2
-
-    def profile(self, xy: Tensor) -> Tensor:
-        """The filter at positions ``xy`` of its chart."""
-        return self.shape.at(xy[:, 0] - self.x, xy[:, 1] - self.y)
-
-    @property
-    def counts(self) -> float:
-        """Amplitude of a component that starts here, for a response that sums to one in a pixel."""
-        width, ring = self.shape[:2]
-        area = math.pi * width * (width + 2 * math.sqrt(math.pi) * ring)
-        return area * max(self.score / self.variance, self.variance**-0.5)
 
 
 @dataclass
@@ -169,7 +79,7 @@ class Scanner:
         if free and worth:
             score, variance, left = self.profiled_scores(worth, fit)
             skew = score.new_tensor([c.skew / c.variance**1.5 for c in worth]) * left**1.5
-            rows = torch.stack([score, left, skew, _significance(score, left, skew)], 1).tolist()
+            rows = torch.stack([score, left, skew, significance(score, left, skew)], 1).tolist()
             for c, row in zip(worth, rows, strict=True):
                 c.score, c.variance, c.skew, c.sigma = row
         return sorted(found, key=lambda c: c.log_p)
@@ -179,7 +89,7 @@ class Scanner:
 
         Each filter counts only with the peaks that its neighbour does not share (Hunter's bound).
         """
-        size, shape, spectrum = (_unshared(max(candidate.sigma, 2), r) for r in NEIGHBOURS.values())
+        size, shape, spectrum = (unshared(max(candidate.sigma, 2), r) for r in NEIGHBOURS.values())
         n_spectra = 1 + (len(TILTS) - 1) * spectrum * (len(self.energies.t) > 1)
         # A Gaussian has a smaller one as its neighbour; the others have a Gaussian too.
         n_shapes = 1 + (n_filters - 1) * size * (1 + 2 * shape) / 3
@@ -220,10 +130,10 @@ class Scanner:
         filters = [POINT] + [f for f in ROUND if f.size <= self.largest]
         while filters:
             cumulants = grid[:-1].unflatten(0, (3, -1))
-            found += _peaks(cumulants, grid[-1], tuple(filters), cell, low)
+            found += highest_peaks(cumulants, grid[-1], tuple(filters), cell, low)
             if LONG_WIDTHS[0] < 1.4 * cell / self.radius < LONG_WIDTHS[1]:
                 turned = (f for shape in LONG for f in shape.turns)
-                found += _peaks(cumulants[:, :1], grid[-1], tuple(turned), cell, low)
+                found += highest_peaks(cumulants[:, :1], grid[-1], tuple(turned), cell, low)
             padding = 0, grid.shape[-1] % 2, 0, grid.shape[-2] % 2
             grid = 4 * torch.nn.functional.avg_pool2d(torch.nn.functional.pad(grid, padding), 2)
             cell *= 2
@@ -243,21 +153,37 @@ class Scanner:
         if cells:
             ratio, share = cells.total(response) / model.expected(merged, parts), response.sum(0)
             share /= cells.total(share[None])[0, cells.index] + TINY
-        t, found = self.energies.t[self.energies.index(cube)], []
-        for rows in chunks(len(trials), max(ratio.numel(), len(cube.xy)), least=1):
-            spectra = (t.new_tensor([c.tilt for c in trials[rows]])[:, None] * t).exp()
-            images = torch.stack([c.profile(cube.flat(c.axes)) for c in trials[rows]])
-            scores = (spectra * (images @ residual.T)).sum(1)
-            variances = (spectra**2 * (images**2 @ information.T)).sum(1)
-            images = cells.total(images * share) if cells else images
-            weighted = ratio * spectra[:, :, None] * images[:, None]
-            found.append((scores, variances, torch.cat([p.project(weighted) for p in parts], 1)))
-        return [torch.cat(pieces) for pieces in zip(*found, strict=True)]
+        t = self.energies.t[self.energies.index(cube)]
+        spectra = (t.new_tensor([c.tilt for c in trials])[:, None] * t).exp()
+        sums, n_cells = t.new_zeros(2, len(trials), len(t)), ratio.shape[1]
+        in_cells = t.new_zeros(len(trials), n_cells)
+        for pixels, near, images in _profiles(trials, cube):
+            sums[0, near] += images @ residual[:, pixels].T
+            sums[1, near] += images**2 @ information[:, pixels].T
+            if cells:
+                in_cells[near] += cell_sums(images * share[pixels], cells.index[pixels], n_cells)
+            else:
+                in_cells[near, pixels] = images
+        overlaps = []
+        for rows in chunks(len(trials), ratio.numel(), least=1):
+            weighted = ratio * spectra[rows, :, None] * in_cells[rows, None]
+            overlaps.append(torch.cat([part.project(weighted) for part in parts], 1))
+        return [(spectra * sums[0]).sum(1), (spectra**2 * sums[1]).sum(1), torch.cat(overlaps)]
 
 
-def _unshared(sigma: float, correlation: float) -> float:
-    """Share of a filter's peaks of this height that are not also those of a neighbour."""
-    return math.erf(sigma * math.sqrt((1 - correlation) / (1 + correlation) / 2))
+def _profiles(trials: list[Candidate], cube: Cube) -> Iterator[tuple[slice, list[int], Tensor]]:
+    """Strips of the pixels of ``cube``, the trials that reach each, and their images there."""
+    flat = {axes: cube.flat(axes).T.contiguous().T for axes in {c.axes for c in trials}}
+    for pixels in chunks(len(cube.xy), len(trials), least=2**14):
+        ends = {axes: [float(end) for end in xy[pixels, 1].aminmax()] for axes, xy in flat.items()}
+        near = [
+            i
+            for i, c in enumerate(trials)
+            if ends[c.axes][0] - c.shape.reach < c.y < ends[c.axes][1] + c.shape.reach
+        ]
+        if near:
+            images = [trials[i].profile(flat[trials[i].axes][pixels]) for i in near]
+            yield pixels, near, torch.stack(images)
 
 
 def chart_axes(centre: Tensor) -> Tensor:
@@ -280,71 +206,3 @@ def _charts(runs: list[Run]) -> list[tuple[Tensor | None, Tensor | slice, Tensor
         (chart_axes(centres[i]), near[:, i], nearest[near[:, i]] == i)
         for i in nearest.unique().tolist()
     ]
-
-
-def _significance(score: Tensor, variance: Tensor, skew: Tensor) -> Tensor:
-    """Significance of the Poisson variable that has the score's first three cumulants."""
-    unit = variance / skew
-    mean = variance * unit**2
-    excess = (score * unit / mean).clamp(min=0)
-    exact = 2 * mean * ((1 + excess) * excess.log1p() - excess)
-    return torch.where(excess < 1e-4, mean * excess**2, exact).sqrt()
-
-
-def _kernels(filters: tuple[Filter, ...], half: int, size: tuple[int, int]) -> Tensor:
-    """Fourier transforms of the filters, their squares and their cubes, out to ``half`` cells."""
-    steps = torch.arange(-half, half + 1, dtype=torch.float64)
-    profiles = torch.stack([f.at(steps, steps[:, None]) for f in filters])
-    return torch.fft.rfft2(torch.stack([profiles, profiles**2, profiles**3])[:, :, None], size)
-
-
-_small_kernels = lru_cache(maxsize=16)(_kernels)
-
-
-def _peaks(
-    grid: Tensor, own: Tensor, filters: tuple[Filter, ...], cell: int, low: Tensor
-) -> list[Candidate]:
-    """The highest peak of each filter on a level's ``grid`` of cumulants, where ``own`` is lit."""
-    ny, nx = grid.shape[-2:]
-    half = max(math.ceil(2 * f.width * math.sqrt(f.ratio) + f.ring) for f in filters)
-    half = min(half, max(ny, nx))
-    size = (
-        next_fast_len(max(ny, half + 1) + half, True),
-        next_fast_len(max(nx, half + 1) + half, True),
-    )
-    transform, allowed = torch.fft.rfft2(grid, size), own.flatten() > 0
-    # A ring's centre needs no data, but must be in the chart's own part.
-    elsewhere = (grid[1, 0].flatten() > 0) & ~allowed
-    corner, n_cells, peaks = (low + (cell - 1) / 2).tolist(), int(allowed.sum()), []
-    kernels = _small_kernels if math.prod(size) < 150**2 else _kernels
-    for rows in chunks(len(filters), transform.numel(), least=1):
-        kernel = kernels(filters[rows], half, size).to(grid.device)
-        filtered = grid.new_empty(3, kernel.shape[1], grid.shape[1], ny * nx)
-        sigmas = torch.empty_like(filtered[0])
-        for tilts in chunks(grid.shape[1], kernel.numel(), least=1):
-            images = torch.fft.irfft2(transform[:, None, tilts] * kernel, size)
-            part = filtered[:, :, tilts]
-            part.unflatten(-1, (ny, nx)).copy_(images[..., half : half + ny, half : half + nx])
-            del images
-            # Rounding in the transform leaves noise where the cumulants are far below their peak.
-            part[1:] += 1e-13 * part[1:].amax(-1, keepdim=True) + TINY
-            sigmas[:, tilts] = _significance(*part).nan_to_num_(0.0)
-        for i, shape in enumerate(filters[rows]):
-            sigma = sigmas[i] * (~elsewhere if shape.ring else allowed)
-            height, best_tilts = sigma.max(0)
-            top, clear = int(height.argmax()), []
-            if shape.ratio == 1 and height[top] > CLEAR_SIGMA:
-                around = torch.nn.functional.max_pool2d(height.view(1, ny, nx), 5, 1, 2).flatten()
-                clear = ((height == around) & (height > CLEAR_SIGMA)).nonzero()[:, 0].tolist()
-            found = []
-            for place in dict.fromkeys([top, *clear]):
-                x, y = corner[0] + cell * (place % nx), corner[1] + cell * (place // nx)
-                tilt = int(best_tilts[place])
-                peak = Candidate(x, y, shape.scaled(cell), TILTS[tilt], cell=cell)
-                peak.score, peak.variance, peak.skew = filtered[:, i, tilt, place].tolist()
-                peak.sigma = float(height[place])
-                found.append(peak)
-            found[0].n_cells = n_cells * (shape.angle == 0)  # its other angles are merged with it
-            found[0].lesser = found[1:]
-            peaks.append(found[0])
-    return peaks

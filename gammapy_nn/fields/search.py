@@ -13,13 +13,14 @@ from .components import (
     join_components,
     new_component,
 )
+from .filters import CLEAR_SIGMA, Candidate
 from .likelihood import TINY
 from .model import Model, add_parts
 from .objects import is_diffuse, is_spot
 from .optimiser import Fit, minimise
 from .pruning import CROWDED, TOUCHING, WING_SIGMA, images_of, overlaps, prune, tolerance, untangled
 from .run import Run, field_radius, moved
-from .scan import CLEAR_SIGMA, Candidate, Scanner
+from .scan import Scanner
 from .source import COMPACT, Energies, Source
 
 ALPHA = 0.01

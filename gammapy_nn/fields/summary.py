@@ -78,10 +78,13 @@ class Average:
         )
         share = math.exp(log_weight - self.log_weight)
         for key, (value, variance) in estimates.items():
-            mean, spread = self.estimates.get(key, (value, variance))
-            away = (value - mean).square_().mul_(share * (1 - share))
-            spread = away.add_(spread, alpha=1 - share).add_(variance, alpha=share)
-            self.estimates[key] = torch.lerp(mean, value, share), spread
+            if key not in self.estimates:
+                self.estimates[key] = value.clone(), variance.clone()
+                continue
+            mean, spread = self.estimates[key]
+            away = value - mean
+            spread.lerp_(variance, share).addcmul_(away, away, value=share * (1 - share))
+            mean.add_(away, alpha=share)
 
 
 def verdict(cubes: list[Cube], estimates: Estimates, has_template: list[bool]) -> str:
@@ -135,13 +138,14 @@ def summarise(fit: Fit, by_run: list[list[Prediction]], sky: dict[str, list[int]
             parts, errors = _on_all_pixels(model, cells, parts, errors)
         for name, chosen in components.items():
             cube, variance, image_variance = _summed(run.cube.whole, parts, errors, chosen)
+            image = cube.sum(0)
             if name != "background":
-                relative = _unresolved(cube.sum(0), parts[0].counts.sum(0))
-                variance = variance + relative * cube**2
-                image_variance = image_variance + relative * cube.sum(0) ** 2
+                relative = _unresolved(image, parts[0].counts.sum(0))
+                variance.addcmul_(relative * cube, cube)
+                image_variance.addcmul_(relative, image.square())
             jacobian = torch.cat([s * (k in chosen) for k, s in enumerate(spectra)], 1)
             estimates[name, r, "cube"] = cube, variance
-            estimates[name, r, "image"] = cube.sum(0), image_variance
+            estimates[name, r, "image"] = image, image_variance
             estimates[name, r, "spectrum"] = cube.sum(1), (jacobian @ covariance * jacobian).sum(1)
             gradients[name].append(jacobian.sum(0))
     for name in components:
@@ -163,7 +167,7 @@ def _on_all_pixels(
     model: Model, cells: Cells, parts: list[Prediction], errors: Variances
 ) -> tuple[list[Prediction], Variances]:
     """The ``parts`` of a merged run on every pixel. Each has the relative error of its cell."""
-    whole = [Prediction(cells.profile * parts[0].counts.index_select(1, cells.index))]
+    whole = [Prediction(parts[0].counts.index_select(1, cells.index).mul_(cells.profile))]
     whole += [source.part(cells.run.cube) for source in model.sources]
     spread = []
     for part, full, (variance, image_variance) in zip(parts, whole, errors, strict=True):
@@ -172,7 +176,8 @@ def _on_all_pixels(
         where = slice(None) if part.where is None else part.where
         relative[:, where] = torch.vstack([variance, image_variance]) / (counts**2 + 1e-300)
         relative = relative.index_select(1, full.take(cells.index))
-        spread.append((relative[:-1] * full.counts**2, relative[-1] * full.counts.sum(0) ** 2))
+        relative[:-1].mul_(full.counts).mul_(full.counts)
+        spread.append((relative[:-1], relative[-1].mul_(full.counts.sum(0).square_())))
     return whole, spread
 
 

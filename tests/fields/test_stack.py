@@ -11,10 +11,11 @@ from gammapy_nn.adapters.joint import JointRuns, _acceptance
 from gammapy_nn.fields.background import map_run
 from gammapy_nn.fields.components import component_images
 from gammapy_nn.fields.diffuse import draw_shapes
+from gammapy_nn.fields.filters import Candidate, Filter
 from gammapy_nn.fields.joint import JointBackground
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.optimiser import minimise
-from gammapy_nn.fields.scan import Candidate, Filter, Scanner
+from gammapy_nn.fields.scan import Scanner
 from gammapy_nn.fields.search import find_sources
 from gammapy_nn.fields.source import Energies
 from tests.fields.test_engine import noise_cube
