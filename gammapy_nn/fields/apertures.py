@@ -7,7 +7,6 @@ region are.
 """
 
 from collections.abc import Callable, Iterator
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, takewhile

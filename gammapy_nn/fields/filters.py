@@ -151,7 +151,7 @@ def highest_peaks(
         images = _filtered(grid[..., rows, columns], kernels, half, size)
         pairs = zip(filters, images, strict=True)
         where = allowed[:, rows, columns].flatten(1), core, cell, corner.tolist()
-        tiles.append([_peaks_in_tile(*pair, *where) for pair in pairs])
+        tiles.append([_peaks_in_tile(shape, image, *where) for shape, image in pairs])
     peaks, n_cells = [], int(lit.sum())
     for found in zip(*tiles, strict=True):
         top = max((top for top, _ in found), key=lambda peak: peak.sigma)

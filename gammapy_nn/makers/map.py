@@ -10,10 +10,12 @@ from gammapy.datasets import MapDataset
 from gammapy.irf import IRF, EDispKernelMap, EDispMap, FoVAlignment, PSFMap
 from gammapy.makers import MapDatasetMaker
 from gammapy.maps import Geom, Map, MapAxis, WcsGeom
+from gammapy.utils.integrate import trapz_loglog
 
 from ..adapters.observations import in_memory
 from ..adapters.radial import Radial
 from ..adapters.sky import direction, pixel_directions, solid_angles, tangent_axes
+from ..adapters.tables import IRFTable
 from ..utils.irf_gaps import fill_energy_gaps
 
 PARTS = {"counts": "events", "background": "bkg", "psf": "psf", "edisp": "edisp"}
@@ -79,9 +81,8 @@ class QuickMapDatasetMaker(MapDatasetMaker):
         if self.background_pad_offset and bkg.has_offset_axis:
             bkg = bkg.pad(1, mode="edge", axis_name="offset")
         axis, factor = geom.axes[0], self.background_oversampling
-        edges = (axis if factor is None else axis.upsample(factor)).edges[:, None]
-        place = _camera_coordinates(bkg, directions)
-        rate = bkg.integrate_log_log("energy", energy=edges, **place)
+        edges = (axis if factor is None else axis.upsample(factor)).edges
+        rate = _rates(bkg, edges, _camera_coordinates(bkg, directions))
         scale = (rate.unit * u.sr * observation.observation_time_duration).to_value("")
         counts = rate.value.reshape(axis.nbin, factor or 1, -1)
         counts = counts[:, 0] if factor is None else np.nansum(counts, 1)
@@ -161,12 +162,12 @@ def _is_radial(irf: Any) -> bool:
 def _offsets(geom: Geom, observation: Observation, irf: Any, axes: list[str]) -> np.ndarray | None:
     """Of the pixels in degrees, if ``irf`` is radial and `_directions` are known."""
     directions = _directions(geom, observation, axes) if _is_radial(irf) else None
-    return None if directions is None else _camera_coordinates(irf, directions)["offset"].value[0]
+    return None if directions is None else _camera_coordinates(irf, directions)["offset"].value
 
 
 def _camera_coordinates(irf: IRF, directions: np.ndarray) -> dict[str, u.Quantity]:
     """As in `~gammapy.utils.coordinates.FoVICRSFrame`, where the longitude grows westward."""
-    east, north, ahead = directions[:, None]
+    east, north, ahead = directions
     if irf.has_offset_axis:
         return {"offset": np.degrees(np.arctan2(np.hypot(east, north), ahead)) * u.deg}
     sign = 1 if irf.fov_alignment == FoVAlignment.REVERSE_LON_RADEC else -1
@@ -174,10 +175,19 @@ def _camera_coordinates(irf: IRF, directions: np.ndarray) -> dict[str, u.Quantit
     return {"fov_lon": np.degrees(lon) * u.deg, "fov_lat": np.degrees(lat) * u.deg}
 
 
+def _rates(bkg: IRF, edges: u.Quantity, place: dict[str, u.Quantity]) -> u.Quantity:
+    """The background between these energies, of shape (bins, pixels)."""
+    if (table := IRFTable.of(bkg)) is None:
+        rows = {name: values[None] for name, values in place.items()}
+        return bkg.integrate_log_log("energy", energy=edges[:, None], **rows)
+    values = table.at(energy=edges).at(**place).values()
+    return trapz_loglog(values, edges.value[:, None], axis=0) * (bkg.unit * edges.unit)
+
+
 def _exposure(geom: Geom, observation: Observation, offsets: np.ndarray) -> Map:
     aeff, livetime = observation.aeff, observation.observation_live_time_duration
     area = Radial.of(aeff, [geom.axes["energy_true"]], offsets)
-    data = area.at_pixels(area.values * (area.unit * livetime).to_value("m2 s"))
+    data = area.at_pixels(area.values * (aeff.unit * livetime).to_value("m2 s"))
     meta = {"livetime": livetime, "is_pointlike": aeff.is_pointlike}
     return Map.from_geom(geom, data=data.reshape(geom.data_shape), unit="m2 s", meta=meta)
 
