@@ -1,5 +1,7 @@
 """The command group, and the one place where errors become messages."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 from typing import Any
@@ -37,3 +39,14 @@ class Commands(click.Group):
 @click.option("--traceback", is_flag=True, help="Show the Python traceback of a failure.")
 def cli(traceback: bool) -> None:
     """Neural background estimation and event reconstruction for gammapy."""
+
+
+def main() -> None:
+    """`cli`, as a process of its own.
+
+    The libraries load a million objects that never become garbage. Python's collector would pass
+    over them again and again while they load, and once more at the end.
+    """
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+    cli()

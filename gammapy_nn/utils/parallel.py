@@ -5,6 +5,7 @@ finish, and waits for ever when a worker is killed. This one does none of that.
 """
 
 import copy
+import gc
 import multiprocessing
 import os
 import sys
@@ -115,6 +116,7 @@ def _start_process(function: Callable) -> None:
             parent.join()
             os._exit(1)
 
+    gc.freeze()  # a collection would copy each page of the parent's objects
     threading.Thread(target=end_with_parent, daemon=True).start()
     _start(function)
 
