@@ -7,6 +7,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from ..estimators.drawing import map_alone, map_and_panel, show, stretch
+from ..makers.datasets import original_template
 from ..makers.template import project_template
 from .core import NNAnalysis
 from .from_config import geometry
@@ -15,7 +16,8 @@ from .sections import Section
 from .selection import run_names
 
 MAX_RUNS = 12
-"""Of so many runs, evenly spread over the list, the templates are projected anew."""
+"""Of so many runs, evenly spread over the list, the templates are summed. Those of runs that come
+from a worker or the cache must be projected anew."""
 
 MAX_FIELDS = 4
 
@@ -72,7 +74,10 @@ def _background_and_template(analysis: NNAnalysis) -> tuple[Map, Map, int] | Non
     background, templates, n = Map.from_geom(geom, dtype=float), Map.from_geom(geom, dtype=float), 0
     for i in np.unique(np.linspace(0, len(runs) - 1, MAX_RUNS).round().astype(int)):
         run = runs[i]
-        if (template := project_template(run.counts.geom, by_name[run.name])) is not None:
+        template, known = original_template(run)
+        if template is None or not known:
+            template = project_template(run.counts.geom, by_name[run.name])
+        if template is not None:
             seen = run.mask_safe.data & np.isfinite(template.data) & (template.data > 0)
             for total, own in ((background, run.background), (templates, template)):
                 total.stack(Map.from_geom(own.geom, data=np.where(seen, own.data, 0.0)))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from astropy import units as u
 from gammapy.maps import Geom
 
 from ..adapters.disks import disk_sums
@@ -12,14 +11,6 @@ from ..adapters.sky import pixel_directions
 from ..fields.apertures import LinearFit
 from ..fields.profile import Profile
 from .pointings import PointingSum
-
-
-def as_degrees(radius: u.Quantity | str) -> float:
-    """A positive angle in degrees."""
-    angle = u.Quantity(radius)
-    if not (angle.unit.is_equivalent("deg") and angle.isscalar and 0 < angle.value < np.inf):
-        raise ValueError(f"radius must be a positive angle, such as '0.1 deg', not {radius!r}.")
-    return float(angle.to_value("deg"))
 
 
 def disks(

@@ -22,8 +22,9 @@ from ..adapters.pointing import run_column
 from ..adapters.sky import pixel_directions
 from ..fields.profile import Profile
 from ..utils.files import PathLike
+from ..utils.quantities import rising
 from ..utils.threads import single_thread
-from .apertures import aperture_sums, as_degrees
+from .apertures import aperture_sums
 from .file import read_dataset, write_dataset
 from .pointings import PointingSum, sum_by_pointing
 from .signal import FoldedModel
@@ -188,11 +189,12 @@ class NNDataset(Dataset):
     def aperture_sums(self, radius: u.Quantity | str) -> tuple[Map, Map, Map]:
         """Within ``radius`` of each pixel: the counts, what the counts outside predict of them
         with the models, and the variance of that. All are images."""
+        angle = float(rising(radius, "radius", "deg", "a positive angle", ndim=0))
         signals, image = self._signals(), self.geom.to_image()
         skies = signals if self.models else [part.data.found for part in self._sums]
         with single_thread():
             profile = self._profiled(skies)[0]
-            sums = aperture_sums(profile, self._sums, signals, skies, self.geom, as_degrees(radius))
+            sums = aperture_sums(profile, self._sums, signals, skies, self.geom, angle)
         return tuple(Map.from_geom(image, data=a.reshape(image.data_shape)) for a in sums)
 
     def plot_residuals(self, *args: Any, **kwargs: Any) -> tuple:

@@ -18,8 +18,8 @@ from regions import CircleSkyRegion, SkyRegion
 
 from ..adapters.exclusion import inside
 from ..adapters.sky import pixel_directions
+from ..utils.quantities import as_quantity, rising
 from .regions import as_regions, no_pixel
-from .settings import as_quantity, rising
 
 if TYPE_CHECKING:
     from .result import SeparationResult

@@ -15,6 +15,7 @@ from regions import Regions, SkyRegion
 
 from ..adapters.sky import direction
 from ..utils.files import PathLike, expand
+from ..utils.quantities import as_quantity, rising
 from .catalog import catalog_regions, write_regions, write_table
 from .component import Component
 from .flux import Flux, write_models
@@ -22,7 +23,6 @@ from .light_curve import LightCurve
 from .p_values import format_p_value
 from .regions import Photometry, RegionList, as_regions, no_pixel, region_names
 from .result_file import read_result, write_result
-from .settings import as_quantity, rising
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

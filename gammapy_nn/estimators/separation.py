@@ -33,6 +33,7 @@ from ..fields.paper import separate_as_published
 from ..fields.summary import Separation
 from ..utils.device import resolve_device
 from ..utils.parallel import ordered_map
+from ..utils.quantities import as_quantity
 from ..utils.seeds import RandomState, member_seeds
 from ..utils.threads import torch_threads_for
 from .assemble import assemble
@@ -42,7 +43,7 @@ from .intervals import DatasetIntervals, EventIntervals
 from .light_curve import fit_light_curve
 from .regions import Photometry, Tile
 from .result import SeparationResult
-from .settings import against_tiles, as_quantity, check_settings
+from .settings import against_tiles, check_settings
 from .survey import TileResult, join_tiles
 
 log = logging.getLogger(__name__)

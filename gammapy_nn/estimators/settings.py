@@ -4,12 +4,12 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from astropy import units as u
 from regions import SkyRegion
 
 from ..adapters.exclusion import exclusion_parts
 from ..utils.device import resolve_device
 from ..utils.parallel import resolve_backend
+from ..utils.quantities import rising
 from ..utils.seeds import make_rng
 
 MAX_SOURCES = 1000
@@ -29,13 +29,6 @@ INTEGERS: dict[str, tuple] = {
     "n_jobs": (10**4, None),
 }
 """The greatest value of each, and what else it may be."""
-
-
-def as_quantity(value: Any) -> u.Quantity:
-    """A quantity from one, from text, or from a list of either. None stays None."""
-    if isinstance(value, list | tuple):
-        value = [u.Quantity(item) for item in value]
-    return None if value is None else u.Quantity(value)
 
 
 def check_settings(estimator: Any) -> None:
@@ -100,20 +93,3 @@ def _check_quantity(
     if switch and not getattr(estimator, switch):
         raise ValueError(f"{name} has no effect without {switch}=True.")
     rising(given, name, unit, what, ndim)
-
-
-def rising(
-    given: Any, name: str, unit: str, what: str, ndim: int = 1, zero: bool = False
-) -> np.ndarray:
-    """Positive, rising values in ``unit``, or an error that says ``what`` the setting must be.
-
-    With ``zero``, they may begin there.
-    """
-    try:
-        values = np.asarray(as_quantity(given).to_value(unit))
-    except (TypeError, ValueError, AttributeError):
-        values = np.array(np.nan)
-    steps = np.diff(values.ravel(), prepend=-1e-300 if zero else 0)
-    if not (np.isfinite(values).all() and (steps > 0).all() and values.ndim == ndim < values.size):
-        raise ValueError(f"{name} must be {what} with a unit, not {given!r}.")
-    return values

@@ -5,7 +5,7 @@ import pytest
 import torch
 from astropy.io import fits
 
-from gammapy_nn.analysis import NNAnalysis
+from gammapy_nn.analysis import NNAnalysis, report_background
 from gammapy_nn.utils.threads import torch_threads
 from tests.analysis.mock_store import assert_same, settings, source
 from tests.analysis.test_core import reduced
@@ -182,3 +182,14 @@ def test_our_stack_has_no_dispersion_below_the_threshold(own_store, method):
         totals.append(sum((d.npred_signal().data * d.mask.data).sum((1, 2)) for d in datasets))
     assert not datasets[0].mask_safe.data[0].any()
     assert totals[0] == pytest.approx(totals[1], rel=0.05)
+
+
+def test_the_report_reuses_the_templates_that_it_would_project(store, monkeypatch):
+    sums, figure = [], report_background._ratio_figure
+    monkeypatch.setattr(report_background, "_ratio_figure", lambda *m: sums.append(m) or figure(*m))
+    # A worker's templates stay behind.
+    report_background.maker_section(reduced(settings(store, general={"n_jobs": 2})))
+    monkeypatch.delattr(report_background, "project_template")
+    report_background.maker_section(reduced(settings(store)))
+    for projected, reused in zip(*sums, strict=True):
+        assert projected.data.any() and reused.data == pytest.approx(projected.data, rel=1e-5)
