@@ -16,7 +16,7 @@ from .bases import (
     wave_numbers,
     waves,
 )
-from .linear import DesignBlock
+from .linear import DesignBlock, output
 from .parameters import Parameters, Prior
 from .priors import Width
 from .run import Cube
@@ -178,8 +178,7 @@ class Acceptance:
 
     def log_factor(self, log_energy: Tensor, view: View) -> Tensor:
         """Its value at these energies, of shape (energies, pixels)."""
-        first, *others = (block.output() for block in self.blocks(log_energy, view))
-        return sum(others, first).clamp_(-60, 60)
+        return output(self.blocks(log_energy, view)).clamp_(-60, 60)
 
     def in_bins(self, log_edges: Tensor, view: View) -> Tensor:
         """A rate integrated over each energy bin, or a correction averaged over it."""

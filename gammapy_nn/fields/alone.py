@@ -14,6 +14,7 @@ from .model import Model
 from .optimiser import Fit, minimise
 from .parameters import Parameters, Prior
 from .priors import Width
+from .pruning import significances, untangled
 from .run import Cube, Run
 from .search import Search
 from .stack import in_this_run
@@ -23,6 +24,9 @@ SEARCH_CELLS = 1600
 
 MAX_COMPONENTS = 12
 """A background needs the brightest emission, and not every detail of a deep field."""
+
+SURE_SIGMA = 12.0
+"""A component of this significance passes any test against the background alone."""
 
 REFIT_SIGMA = 25.0
 """A known compact source of this significance is fitted anew, at the run's own resolution."""
@@ -138,7 +142,9 @@ def fit_alone(
         finder, found = Search.start(Model([cells.run]), max_components=MAX_COMPONENTS)
         if (found := finder.grow(found)).model.sources:
             found = finder.settle(found)
-        if found.model.sources:  # with none to test, a second scan would only give a p-value
+        # The test costs a fit and a scan. With no source, or a sure one, it only gives a p-value.
+        found = untangled(found)
+        if found.model.sources and significances(found).max() < SURE_SIGMA:
             found = finder.test(found).fit
         background, *parts = found.model.parts(cells.run)
         for part in parts:

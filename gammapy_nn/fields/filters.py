@@ -12,6 +12,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
+from .fourier import images_from, spectra_of
 from .likelihood import TINY
 from .linear import chunks
 
@@ -175,10 +176,10 @@ def _filtered(
     grid: Tensor, kernels: Tensor, half: int, size: tuple[int, ...]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each filter, its cumulants (3, tilts, cells) and their significance."""
-    (ny, nx), transform = grid.shape[-2:], torch.fft.rfft2(grid, size)
+    (ny, nx), transform = grid.shape[-2:], spectra_of(grid, size)
     for rows in chunks(kernels.shape[1], transform.numel(), least=1):
-        images = torch.fft.irfft2(transform[:, None] * kernels[:, rows], size)
-        images = images[..., half : half + ny, half : half + nx].flatten(-2)
+        images = images_from(transform[:, None] * kernels[:, rows], size, slice(half, half + ny))
+        images = images[..., half : half + nx].flatten(-2)
         # Rounding in the transform leaves noise where the cumulants are far below their peak.
         images[1:] += 1e-13 * images[1:].amax(-1, keepdim=True) + TINY
         yield from zip(images.unbind(1), significance(*images).nan_to_num_(0.0), strict=True)
@@ -214,7 +215,7 @@ def _kernels(filters: tuple[Filter, ...], half: int, size: tuple[int, ...]) -> T
     """Fourier transforms of the filters, their squares and their cubes, out to ``half`` cells."""
     steps = torch.arange(-half, half + 1, dtype=torch.float64)
     profiles = torch.stack([f.at(steps, steps[:, None]) for f in filters])
-    return torch.fft.rfft2(torch.stack([profiles, profiles**2, profiles**3])[:, :, None], size)
+    return spectra_of(torch.stack([profiles, profiles**2, profiles**3])[:, :, None], size)
 
 
 _small_kernels = lru_cache(maxsize=16)(_kernels)

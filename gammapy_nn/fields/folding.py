@@ -20,8 +20,9 @@ from .components import (
     new_component,
     with_faint_parts,
 )
+from .fourier import images_from, spectra_of
 from .likelihood import TINY
-from .linear import DesignBlock, Prediction
+from .linear import DesignBlock, Prediction, common
 from .model import Model
 from .parameters import Parameters
 from .priors import SOURCE_SPECTRUM
@@ -93,7 +94,7 @@ class _Convolution:
         self.response, radius = response, response.kernels.shape[-1] // 2
         self.size = [next_fast_len(n + 2 * radius, True) for n in response.grid.shape[:2]]
         self.index = response.places[:, 0] * self.size[1] + response.places[:, 1]
-        self.kernels = torch.fft.rfft2(response.kernels, self.size).flatten(1)
+        self.kernels = spectra_of(response.kernels, self.size).flatten(1)
         self.where, self.mask = response.where, cube.mask[:, response.where]
         self.fitted = self.mask.any(1).nonzero()[:, 0].tolist()
         weight = weight[self.where] + TINY
@@ -102,18 +103,19 @@ class _Convolution:
         self.grid = ((2 * (response.grid - corner) + 1) / sides - 1)[None]
         self.steps, self.widths = _steps(response.log_edges, N_STEPS)
 
-    def blur(self, images: Tensor, share: Tensor) -> Tensor:
-        """Box ``images`` as each energy bin sees them, of shape (energies, images, pixels).
+    def blur(self, images: Tensor, share: Tensor, own: Tensor | slice) -> Tensor:
+        """Box ``images`` as each energy bin sees them, of shape (energies, images, ``own`` pixels).
 
         ``share`` is the part of each energy bin's counts that comes from each true energy.
         """
         local = grid_sample(images[None], self.grid, align_corners=False)[0] * self.response.area
-        transform = torch.fft.rfft2(local, self.size)
+        transform = spectra_of(local, self.size)
         kernels = self.kernels if self.response.by_energy else (share.T + 0j) @ self.kernels
-        blurred = images.new_zeros(len(self.mask), len(images), len(self.index))
+        index = self.index[own]
+        blurred = images.new_zeros(len(self.mask), len(images), len(index))
         for e in self.fitted:
-            whole = torch.fft.irfft2(transform * kernels[e].view(transform.shape[1:]), self.size)
-            torch.index_select(whole.flatten(1), 1, self.index, out=blurred[e])
+            whole = images_from(transform * kernels[e].view(transform.shape[1:]), self.size)
+            torch.index_select(whole.flatten(1), 1, index, out=blurred[e])
         return blurred
 
 
@@ -175,9 +177,9 @@ class FoldedSource:
 
     def part(self, cube: Cube, derivatives: bool = False) -> Prediction:
         """Expected counts in ``cube``."""
-        if cube.cells:
-            return self.part(cube.whole, derivatives).among(cube.cells.pixels)
-        convolution, features = self.convolutions[cube]
+        convolution, features = self.convolutions[cube.whole]
+        reach = convolution.where
+        own, where = common(reach, cube.cells.pixels) if cube.cells else (slice(None), reach)
         sky = self.image.part(self.sky, derivatives)
         layers = sky.blocks[::2]
         columns = [sky.counts.T] + [block.spatial * sky.counts.T for block in layers]
@@ -187,26 +189,20 @@ class FoldedSource:
         exposure = convolution.mean_exposure
         share = flux[:, None] * exposure.repeat_interleave(N_STEPS, 0)
         share /= share.sum(0) + 1e-300
-        blurred = convolution.blur(
-            images.view(-1, self.box[3], self.box[2]), share.view(len(exposure), N_STEPS, -1).sum(1)
-        )
+        by_bin = share.view(len(exposure), N_STEPS, -1).sum(1)
+        blurred = convolution.blur(images.view(-1, self.box[3], self.box[2]), by_bin, own)
         level = blurred[:, 0].clamp(min=1e-12 * float(images[0].max()) + 1e-200)
         seen = torch.tensordot(flux.view(-1, N_STEPS).sum(1), convolution.response.exposure, 1)
-        counts = level * seen * convolution.mask
+        counts = level * (seen * convolution.mask)[:, own]
         if not derivatives:
-            return Prediction(counts, where=convolution.where)
+            return Prediction(counts, where=where)
         pieces = (blurred[:, 1:] / level[:, None]).mT.split([len(t.parameters) for t in layers], 2)
         ones = counts.new_ones(len(counts), 1)
         blocks = [
             DesignBlock(t.parameters, ones, piece) for t, piece in zip(layers, pieces, strict=True)
         ]
-        blocks.insert(
-            1,
-            DesignBlock(
-                self.spectrum, share.T @ features, ones.new_ones(len(convolution.where), 1)
-            ),
-        )
-        return Prediction(counts, blocks, convolution.where)
+        spectrum = DesignBlock(self.spectrum, share.T @ features, ones.new_ones(len(where), 1))
+        return Prediction(counts, [blocks[0], spectrum, *blocks[1:]], where)
 
     def flux_image(self) -> Prediction:
         """Integral flux of each of the box's pixels within the band, in 1 / (cm2 s)."""

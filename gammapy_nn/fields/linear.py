@@ -32,12 +32,14 @@ class DesignBlock:
     spatial: Tensor
     grid: Grid | None = None
 
-    def output(self) -> Tensor:
-        """The block as a linear function, of shape (energies, pixels)."""
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Two matrices with the block's `output` as their product, and as small as can be."""
         values = self.parameters.value.view(self.spectral.shape[1], -1)
         if self.grid:
-            return self.spectral @ self.grid.on_pixels(values @ self.spatial.T)
-        return (self.spectral @ values) @ self.spatial.T
+            return self.spectral, self.grid.on_pixels(values @ self.spatial.T)
+        if len(values) < values.shape[1]:
+            return self.spectral, values @ self.spatial.T
+        return self.spectral @ values, self.spatial.T
 
     def at(self, where: Tensor | slice | None) -> "DesignBlock":
         """The block on some of its pixels, or for None on all."""
@@ -78,12 +80,6 @@ class Prediction:
         if self.where is None:
             return self.counts
         return torch.zeros_like(cube).index_add_(1, self.where, self.counts)
-
-    def among(self, pixels: Tensor) -> "Prediction":
-        """The part in a cube that has only these sorted ``pixels``."""
-        assert self.where is not None
-        own, where = _common(self.where, pixels)
-        return Prediction(self.counts[:, own], [block.at(own) for block in self.blocks], where)
 
     def project(self, cube: Tensor | None = None) -> Tensor:
         """Gradient of ``sum(cube * counts)`` by the parameters; of the total, with no ``cube``.
@@ -139,6 +135,12 @@ class Prediction:
             for two, matrix in list(zip(blocks, row.split(self.sizes, 1), strict=True))[i:]:
                 relative += (1 if one is two else 2) * _diagonal(one, two, matrix)
         return relative.clamp_(min=0) * self.counts**2
+
+
+def output(blocks: list[DesignBlock]) -> Tensor:
+    """The sum of ``blocks`` as linear functions, of shape (energies, pixels)."""
+    spectral, spatial = zip(*(block.factors() for block in blocks), strict=True)
+    return torch.cat(spectral, 1) @ torch.cat(spatial)
 
 
 def fisher_matrix(parts: list[Prediction], weight: Tensor) -> Tensor:
@@ -201,10 +203,10 @@ def _overlap(one: Prediction, two: Prediction) -> tuple[Tensor | None, Tensor | 
         return None, None
     if one.where is None or two.where is None:
         return two.where, one.where
-    return _common(one.where, two.where)
+    return common(one.where, two.where)
 
 
-def _common(one: Tensor, two: Tensor) -> tuple[Tensor, Tensor]:
+def common(one: Tensor, two: Tensor) -> tuple[Tensor, Tensor]:
     """Positions in each of two sorted sets of the numbers that both hold."""
     if not len(two):
         return one[:0], two

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from .likelihood import TINY
-from .linear import DesignBlock, Prediction, fisher_block
+from .linear import DesignBlock, Prediction, fisher_block, output
 from .merging import Coarse
 from .model import Model
 from .parameters import Parameters, Prior
@@ -148,7 +148,7 @@ def uncorrected(background: Tensor, own: list[DesignBlock]) -> Tensor:
     for block in own:
         parameters = block.parameters
         small = (parameters.value - parameters.mean) * (parameters.width < NARROW)
-        change = replace(block, parameters=replace(parameters, value=small)).output()
+        change = output([replace(block, parameters=replace(parameters, value=small))])
         background = background * (-change.clamp(-2 * NARROW, 2 * NARROW)).exp()
     return background
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .likelihood import TINY, poisson_loss
-from .linear import DesignBlock, Prediction
+from .linear import DesignBlock, Prediction, output
 
 
 @dataclass(eq=False)
@@ -140,10 +140,7 @@ class Run:
     def background(self) -> Prediction:
         """Expected background in every bin, fitted or not."""
         blocks = self.own + self.shared
-        log_factor = blocks[0].output()
-        for block in blocks[1:]:
-            log_factor += block.output()
-        counts = log_factor.clamp_(-60, 60).exp_().mul_(self.base)
+        counts = output(blocks).clamp_(-60, 60).exp_().mul_(self.base)
         if self.ceiling is not None:
             image = (counts * self.cube.mask).sum(0)
             counts *= torch.clamp(self.ceiling / (image + TINY), max=1)

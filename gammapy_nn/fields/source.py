@@ -11,7 +11,7 @@ from . import priors
 from .bases import energy_trends, gaussians, lattice, spectrum_basis, standardise
 from .components import N_PARAMETERS, component_images, component_sizes, with_faint_parts
 from .likelihood import TINY
-from .linear import DesignBlock, Prediction
+from .linear import DesignBlock, Prediction, output
 from .parameters import Parameters, Prior
 from .priors import Width
 from .run import Cube, field_radius, moved
@@ -95,8 +95,7 @@ class _Residual:
     def output(self, source: "Source", cube: Cube, where: Tensor) -> Tensor:
         """The sum of the blocks, of which a large source never holds all pixels at once."""
         pieces = where.split(MAX_KEPT)
-        outputs = ([block.output() for block in self.blocks(source, cube, own)] for own in pieces)
-        return torch.cat([sum(own[1:], own[0]) for own in outputs], 1)
+        return torch.cat([output(self.blocks(source, cube, own)) for own in pieces], 1)
 
     def _evaluate(self, source: "Source", cube: Cube, where: Tensor | slice) -> list[DesignBlock]:
         assert source.detail is not None
@@ -178,9 +177,9 @@ class Source:
         image, spectral = image[where], self.features[self.energies.index(cube)]
         log_factor = (spectral @ self.spectrum.value)[:, None]
         residuals = self.residual.blocks(self, cube, where) if self.residual and derivatives else []
-        for block in residuals:
-            log_factor = log_factor + block.output()
-        if self.residual and not derivatives:
+        if residuals:
+            log_factor = log_factor + output(residuals)
+        elif self.residual:
             log_factor = log_factor + self.residual.output(self, cube, where)
         counts = cube.response[:, where] * image * log_factor.clamp(-60, 60).exp()
         if not derivatives:

@@ -10,6 +10,7 @@ from scipy.stats import poisson
 from gammapy_nn.fields.background import map_run
 from gammapy_nn.fields.components import join_components, new_component
 from gammapy_nn.fields.likelihood import log_probability, one_component, poisson_loss
+from gammapy_nn.fields.linear import output
 from gammapy_nn.fields.merging import Coarse
 from gammapy_nn.fields.model import Model
 from gammapy_nn.fields.optimiser import minimise
@@ -55,7 +56,7 @@ def jacobians(model):
             parameters.value = piece
         out = []
         for run in model.runs:
-            background = run.base * sum(block.output() for block in run.own).exp()
+            background = run.base * output(run.own).exp()
             part = model.sources[0].part(run.cube)
             out += [background, torch.zeros_like(background).index_add(1, part.where, part.counts)]
         return torch.stack(out)
