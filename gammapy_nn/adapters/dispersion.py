@@ -8,6 +8,7 @@ the bin below the threshold. For a dispersion in migration it looks at no energi
 import numpy as np
 from gammapy.datasets import MapDataset
 from gammapy.irf import EDispKernelMap, EDispMap
+from gammapy.maps import Map
 
 from .energy_bins import log_edges, overlaps
 from .exclusion import pixel_index
@@ -39,7 +40,7 @@ def safe_dispersion(dataset: MapDataset) -> EDispKernelMap | EDispMap | None:
         keep = (padded[:, :-2] | touched | padded[:, 2:])[..., None]
     data = edisp.edisp_map.data
     masked = (data.reshape(*data.shape[:2], -1) * keep).reshape(data.shape)
-    return type(edisp)(edisp.edisp_map.copy(data=masked), edisp.exposure_map)
+    return type(edisp)(Map.from_geom(geom, data=masked), edisp.exposure_map)
 
 
 def _safe_in_irf_pixels(dataset: MapDataset, safe: np.ndarray) -> np.ndarray:

@@ -3,8 +3,11 @@
 The Jacobian of the whole cube is never formed: that is what makes second-order steps cheap.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, combinations_with_replacement, pairwise
+from functools import reduce
+from itertools import accumulate, combinations_with_replacement, pairwise, product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -147,8 +150,8 @@ def fisher_matrix(parts: list[Prediction], weight: Tensor) -> Tensor:
     """`fisher_block` of all pairs of ``parts``, as one matrix."""
     if len(parts) == 1:
         return fisher_block(parts[0], parts[0], weight)
-    ends = list(accumulate((sum(part.sizes) for part in parts), initial=0))
-    spans, matrix = [slice(*pair) for pair in pairwise(ends)], weight.new_zeros(2 * ends[-1:])
+    spans = _spans(sum(part.sizes) for part in parts)
+    matrix = weight.new_zeros(spans[-1].stop, spans[-1].stop)
     for i, k in _touching(parts, weight):
         block = fisher_block(parts[i], parts[k], weight)
         matrix[spans[k], spans[i]], matrix[spans[i], spans[k]] = block.T, block
@@ -173,28 +176,47 @@ def _touching(parts: list[Prediction], weight: Tensor) -> list[tuple[int, int]]:
 
 def fisher_block(one: Prediction, two: Prediction, weight: Tensor) -> Tensor:
     """``sum(weight * d one * d two)`` over bins, for all pairs of their parameters."""
-    out = weight.new_zeros(sum(one.sizes), sum(two.sizes))
-    first, second = _overlap(one, two)
+    shape, (first, second) = (sum(one.sizes), sum(two.sizes)), _overlap(one, two)
     cube = two.take(weight) * two.counts
     cube = cube if second is None else cube[:, second]
     if not cube.numel():
-        return out
+        return weight.new_zeros(shape)
     cube *= one.counts if first is None else one.counts[:, first]
-    left = [t.at(first) for t in one.blocks]
-    right = left if one is two else [t.at(second) for t in two.blocks]
-    matrices = [row.split(two.sizes, 1) for row in out.split(one.sizes)]
-    sums: dict[tuple[int, int], Tensor] = {}
-    widths = [_spectral_widths(blocks) for blocks in (left, right)]
-    for i, a in enumerate(left):
-        for k, b in enumerate(right):
-            mirrored, few = one is two and k < i, widths[0][i] * widths[1][k] < len(cube)
-            matrices[i][k].copy_(matrices[k][i].T if mirrored else _cross(a, b, cube, sums, few))
+    left = _families([t.at(first) for t in one.blocks])
+    right = left if one is two else _families([t.at(second) for t in two.blocks])
+    out = weight.new_empty(shape)
+    for a, b in combinations_with_replacement(left, 2) if one is two else product(left, right):
+        matrix = _cross(a, b, cube)
+        for (rows, own_rows), (columns, own_columns) in product(a.places, b.places):
+            out[rows, columns] = piece = matrix[own_rows, own_columns]
+            if one is two and a is not b:
+                out[columns, rows] = piece.T
     return out
 
 
-def _spectral_widths(blocks: list[DesignBlock]) -> list[int]:
-    """For each block, the functions of energy in all blocks that share its pixel features."""
-    return [sum(b.spectral.shape[1] for b in blocks if b.spatial is a.spatial) for a in blocks]
+class _Family(NamedTuple):
+    """Blocks with the same pixel features, as one. ``places`` has each one's parameters, among
+    those of all blocks and among those of the family."""
+
+    spectral: Tensor
+    spatial: Tensor
+    places: list[tuple[slice, slice]]
+
+
+def _families(blocks: list[DesignBlock]) -> list[_Family]:
+    families: dict[int, _Family] = {}
+    for block, span in zip(blocks, _spans(len(t.parameters) for t in blocks), strict=True):
+        spectral, places, start = block.spectral, [], 0
+        if known := families.get(id(block.spatial)):
+            spectral, places = torch.cat([known.spectral, spectral], 1), known.places
+            start = places[-1][1].stop
+        own = slice(start, start + len(block.parameters))
+        families[id(block.spatial)] = _Family(spectral, block.spatial, [*places, (span, own)])
+    return list(families.values())
+
+
+def _spans(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*pair) for pair in pairwise(accumulate(sizes, initial=0))]
 
 
 def _overlap(one: Prediction, two: Prediction) -> tuple[Tensor | None, Tensor | None]:
@@ -221,37 +243,27 @@ def chunks(n_rows: int, row_size: int, least: int = 256) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
-def _cross(
-    one: DesignBlock,
-    two: DesignBlock,
-    cube: Tensor,
-    known: dict[tuple[int, int], Tensor],
-    few: bool,
-) -> Tensor:
-    """The Fisher matrix of two blocks. Terms with the same pixel features share ``known`` sums.
-
-    If all those terms have ``few`` pairs of functions of energy, the energies are summed first.
-    """
+def _cross(one: _Family, two: _Family, cube: Tensor) -> Tensor:
+    """The Fisher matrix of two families. With few functions of energy, those are summed first."""
     a, b = one.spectral.shape[1], two.spectral.shape[1]
     j, k = one.spatial.shape[-1], two.spatial.shape[-1]
     if j > k:
-        return _cross(two, one, cube, known, few).T
-    if few and one.spatial.ndim == two.spatial.ndim == 2:
+        return _cross(two, one, cube).T
+    if a * b < len(cube) and one.spatial.ndim == two.spatial.ndim == 2:
         pairs = (one.spectral[:, :, None] * two.spectral[:, None]).flatten(1)
         matrix = _pixel_sums(one.spatial, two.spatial, pairs.T @ cube).view(a, b, j, k)
         return matrix.permute(0, 2, 1, 3).reshape(a * j, b * k)
-    if (key := (id(one.spatial), id(two.spatial))) not in known:
-        known[key] = _pixel_sums(one.spatial, two.spatial, cube)
-    right = known[key][:, :, None] * two.spectral[:, None, :, None]
+    right = _pixel_sums(one.spatial, two.spatial, cube)[:, :, None] * two.spectral[:, None, :, None]
     return (one.spectral.T @ right.flatten(1)).view(a * j, b * k)
 
 
 def _pixel_sums(left: Tensor, right: Tensor, cube: Tensor) -> Tensor:
     """``sum over p of cube[m, p] * left[p, j] * right[p, k]``."""
-    out = cube.new_zeros(len(cube), left.shape[-1], right.shape[-1])
-    for rows in chunks(cube.shape[1], len(cube) * left.shape[-1]):
-        out += (cube[:, None, rows] * left[..., rows, :].mT.contiguous()) @ right[..., rows, :]
-    return out
+    pieces = (
+        (cube[:, None, rows] * left[..., rows, :].mT.contiguous()) @ right[..., rows, :]
+        for rows in chunks(cube.shape[1], len(cube) * left.shape[-1])
+    )
+    return reduce(Tensor.add_, pieces)
 
 
 def _diagonal(one: DesignBlock, two: DesignBlock, matrix: Tensor) -> Tensor:

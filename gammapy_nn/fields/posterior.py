@@ -14,7 +14,7 @@ from torch import Tensor
 from .model import Model
 
 STRIP = 96
-"""Rows of a symmetric product that are computed at once."""
+"""Rows of a symmetric or triangular product that are computed at once."""
 
 
 @dataclass
@@ -39,13 +39,14 @@ class Curvature:
     ) -> "Curvature":
         """From each run's score and Fisher matrix, over its own parameters and the shared ones."""
         scores, own, mixed = [], [], []
-        sums: tuple = 0, 0
+        sums: list = [0, 0]
         for score, fisher in runs:
             n = len(score) - n_shared
             scores.append(score[:n])
             own.append(fisher[:n, :n].clone())
             mixed.append(fisher[:n, n:].clone())
-            sums = sums[0] + score[n:], sums[1] + fisher[n:, n:]
+            sums[0] += score[n:]
+            sums[1] += fisher[n:, n:]
         return cls(torch.cat([*scores, sums[0]]), own, mixed, sums[1], each)
 
     def diagonal(self) -> Tensor:
@@ -94,14 +95,15 @@ class Posterior:
 
     def variances(self) -> Tensor:
         """Diagonal of the covariance."""
+        shared = _inverse(self.factor)
 
-        def own(run: int) -> Tensor:
-            gain = self.gain(run)
-            alone = torch.cholesky_inverse(self.factors[run]).diagonal()
-            return alone + (gain @ self.shared_covariance * gain).sum(1)
+        def own(factor: Tensor, coupling: Tensor) -> Tensor:
+            """Squared lengths of the run's columns in the inverse of the whole Cholesky factor."""
+            inverse = _inverse(factor)
+            below = (shared[r, : r.stop] @ coupling.T[: r.stop] for r in _strips(len(shared)))
+            return torch.cat([inverse, *(strip @ inverse for strip in below)]).square_().sum(0)
 
-        pieces = self.each(own, range(len(self.factors)))
-        return torch.cat([*pieces, self.shared_covariance.diagonal()])
+        return torch.cat([*self.each(own, self.factors, self.couplings), shared.square().sum(0)])
 
     def covariance(self, run: int) -> Tensor:
         """Covariance of one run's own parameters and the shared ones."""
@@ -154,9 +156,16 @@ def _eliminate(
     """
     factor = _cholesky(own + torch.diag(precision))
     coupling = _whitened(factor, mixed)
-    strips = (slice(start, start + STRIP) for start in range(0, mixed.shape[1], STRIP))
-    lost = [(rows, coupling[:, rows].T @ coupling[:, : rows.stop]) for rows in strips]
+    lost = [(r, coupling[:, r].T @ coupling[:, : r.stop]) for r in _strips(mixed.shape[1])]
     return factor, coupling, lost
+
+
+def _strips(n_rows: int) -> list[slice]:
+    return [slice(start, start + STRIP) for start in range(0, n_rows, STRIP)]
+
+
+def _inverse(factor: Tensor) -> Tensor:
+    return _whitened(factor, torch.eye(len(factor), dtype=factor.dtype, device=factor.device))
 
 
 def _whitened(factor: Tensor, columns: Tensor) -> Tensor:

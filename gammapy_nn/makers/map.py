@@ -97,7 +97,8 @@ class QuickMapDatasetMaker(MapDatasetMaker):
         rad, true = geom.axes
         psf = Radial.of(observation.psf, [true, rad], offsets)
         rings = 2 * np.pi * rad.center.value * rad.bin_width.value
-        data = _normalised(psf, psf.values, psf.values @ rings).reshape(geom.data_shape)
+        single = psf.values.astype(np.float32)  # as in a stack: this is most of a run's bytes
+        data = _normalised(psf, single, psf.values @ rings).reshape(geom.data_shape)
         exposure = self._weights(geom, observation, offsets)
         return PSFMap(Map.from_geom(geom, data=data, unit=rad.unit**-2), exposure)
 

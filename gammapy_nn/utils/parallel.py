@@ -61,11 +61,15 @@ def ordered_map(
         yield from map(function, items)
         return
     pool, deaths = _ray_pool() if backend == "ray" else (_process_pool, BrokenProcessPool)
+    work: Callable[[Any], Result] = function
+    tasks: Sequence = items
+    if backend == "multiprocessing" and multiprocessing.get_start_method() == "fork":
+        work, tasks = lambda i: function(items[i]), range(len(items))  # the workers have them
     pending: deque[Callable[[], Result]] = deque()
-    with pool(function, n_jobs) as submit:
+    with pool(work, n_jobs) as submit:
         for i in range(len(items)):
             try:
-                pending.extend(map(submit, items[i + len(pending) : i + 2 * n_jobs]))
+                pending.extend(map(submit, tasks[i + len(pending) : i + 2 * n_jobs]))
                 result = pending.popleft()()
             except deaths as error:
                 names = ", ".join(map(describe, items[i : i + 2 * n_jobs]))
