@@ -19,6 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from gammapy.analysis import Analysis, AnalysisConfig
 from gammapy.data import DataStore
 from gammapy.datasets import MapDataset
@@ -31,6 +32,9 @@ from gammapy_nn.analysis.from_config import empty_dataset
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
+
+N_ROUNDS = 7
+"""The sides take turns, so that a change in the machine's load meets them alike."""
 
 
 def timed(analysis):
@@ -67,15 +71,23 @@ def greatest_deviations(ours, theirs):
     return ", ".join(found)
 
 
-def stock(width=4):
+def in_turn(sides):
+    """Print the speed of each side over that of the first. Each returns its seconds."""
     for method in ("nn", "fov_background"):  # imports and tables that load on first use
         timed(msh(method, n_runs=1))
-    peer, ours = (timed(msh(method, width=width)) for method in ("fov_background", "nn"))
-    for i, clock in enumerate(("wall", "CPU")):
-        print(
-            f"{clock}: fov_background {peer[i]:.1f} s, nn {ours[i]:.1f} s, "
-            f"{peer[i] / ours[i]:.2f} times as fast"
-        )
+    seconds = np.array([[side() for side in sides.values()] for _ in range(N_ROUNDS)]).T
+    for name, own in zip(sides, seconds, strict=True):
+        low, median, high = np.quantile(seconds[0] / own, [0, 0.5, 1])
+        print(f"{name}: {np.median(own):.1f} s, speed {median:.2f} ({low:.2f} to {high:.2f})")
+
+
+def wall(*arguments, **options):
+    """A side for `in_turn`, with the arguments of `msh`."""
+    return lambda: timed(msh(*arguments, **options))[0]
+
+
+def stock(width=4):
+    in_turn({method: wall(method, width=width) for method in ("fov_background", "nn")})
 
 
 def maker():
@@ -104,10 +116,17 @@ def maker():
 
 
 def parallel():
-    timed(msh("nn", n_runs=1))
-    one, two = timed(msh("nn")), timed(msh("nn", 2))
-    print(f"wall: n_jobs=1 {one[0]:.1f} s, n_jobs=2 {two[0]:.1f} s, ratio {one[0] / two[0]:.2f}")
-    print(f"CPU: {two[1] / one[1]:.0%} stays in the parent, most of it in the training's threads")
+    def apart():
+        """For each of two whole jobs that share nothing: the most that this machine allows."""
+        jobs = [multiprocessing.get_context("fork").Process(target=wall("nn")) for _ in range(2)]
+        start = time.perf_counter()
+        for job in jobs:
+            job.start()
+        for job in jobs:
+            job.join()
+        return (time.perf_counter() - start) / 2
+
+    in_turn({"n_jobs=1": wall("nn"), "n_jobs=2": wall("nn", 2), "two separate jobs": apart})
 
 
 def reduce_simulated(store, n_runs):
